@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from mcpgen.runtime.errors import SettingError
-from mcpgen.runtime.rounds.vault import Vault
 from mcpgen.runtime.store import sqlite
 from mcpgen.runtime.store.base import StoreError
 from mcpgen.runtime.store.sqlite import SqliteStore
+from mcpgen.runtime.vault import Vault
 from support.client import accept, events
 from support.depot import listen
 from support.pets import with_handlers

@@ -10,10 +10,14 @@ from mcpgen.runtime.caller import LOCAL
 from mcpgen.runtime.content import error_result
 from mcpgen.runtime.declarations import READS, WRITES, Api, Operation, QueryParam, Server
 from mcpgen.runtime.errors import ToolError
-from mcpgen.runtime.results.run import run_operation
-from mcpgen.runtime.results.values import fetch
+from mcpgen.runtime.results.pages import Pager
+from mcpgen.runtime.results.run import page_result
+from mcpgen.runtime.results.select import check
+from mcpgen.runtime.results.values import page_value
 from mcpgen.runtime.settings import Settings
+from mcpgen.runtime.store.choice import open_store
 from mcpgen.runtime.upstream.upstreams import Upstreams
+from mcpgen.runtime.vault import Vault
 
 ARGUMENTS = {"cursor": "string", "page": "integer", "offset": "integer", "limit": "integer"}
 
@@ -63,7 +67,8 @@ def drive(upstream):
         async def run():
             upstreams = Upstreams(Server(name="s", apis=(Api(base_url=upstream.url),), tools=(operation,)), settings)
             try:
-                return await action(upstreams, settings, operation, upstreams.prepare(operation, arguments))
+                pager = Pager(upstreams, Vault(["s"], ["0123456789abcdef"], open_store("s", settings)), settings)
+                return await action(pager, settings, operation, upstreams.prepare(operation, arguments))
             finally:
                 await upstreams.close()
 
@@ -75,8 +80,10 @@ def drive(upstream):
 @pytest.fixture
 def call(drive):
     def call(select=None, arguments=None, budget=None, **fields):
-        def action(upstreams, settings, operation, request):
-            return run_operation(upstreams, settings, operation, arguments or {}, request, LOCAL, select)
+        async def action(pager, settings, operation, request):
+            selection = check(select)
+            page = await pager.first(operation, LOCAL, arguments or {}, request)
+            return await page_result(pager, settings, operation, page, LOCAL, selection)
 
         if budget:
             fields["environ"] = {"MCP_RESULT_BUDGET": str(budget)}
@@ -91,7 +98,7 @@ def call(drive):
 
 @pytest.fixture
 def value(drive):
-    def action(upstreams, settings, operation, request):
-        return fetch(upstreams, operation, {}, request, LOCAL)
+    async def action(pager, settings, operation, request):
+        return await page_value(pager, operation, await pager.first(operation, LOCAL, {}, request), LOCAL)
 
     return lambda **fields: drive(action, {}, **fields)

@@ -19,7 +19,7 @@ from .rounds import questions
 from .rounds.call import Call
 from .rounds.journal import stage
 from .rounds.questions import Field, form, visit
-from .rounds.vault import Vault
+from .vault import Vault
 
 __all__ = [
     "Block",

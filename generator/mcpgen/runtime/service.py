@@ -28,10 +28,10 @@ from .protocol import jsonrpc
 from .protocol.admission import admit
 from .protocol.request import BY_CLIENT, PREFIX, Channel, Request
 from .rounds.rounds import Rounds
-from .rounds.vault import Vault
 from .running.runner import Runner
 from .settings import Settings
 from .store.choice import open_store
+from .vault import Vault
 
 if TYPE_CHECKING:
     from .tasks.extension import Tasks
@@ -61,7 +61,7 @@ class Service:
         self._discovery = Discovery(server)
         self.subscriptions = Subscriptions(self._discovery.capabilities, self.store)
         self.runner = Runner(server, settings, handlers, self.upstreams, self.vault, self.subscriptions.announce)
-        self._rounds = Rounds(self.vault, self.store)
+        self._rounds = Rounds(self.vault, self.store, settings)
         self._tasks = self._open_tasks() if "extensions" in self._discovery.capabilities else None
         self._modern, self._legacy = self._methods()
         self._meta = {PREFIX + "serverInfo": identity(server)}

@@ -14,7 +14,7 @@ from ..errors import INVALID_PARAMS, RESOURCE_NOT_FOUND_2025, RpcError, ToolErro
 from ..placeholders import spelled
 from ..protocol.request import Request
 from ..results.status import UpstreamError
-from ..results.values import fetch, resource_contents_of
+from ..results.values import resource_contents_of
 from ..rounds.call import Call
 from ..rounds.rounds import Rounds
 from ..running.arguments import argument_schema
@@ -102,7 +102,7 @@ class Resources:
         assert job.request
         uri, caller = request.text("uri"), request.channel.caller
         if operation.pick or (operation.paginate and operation.paginate.max_pages > 1):
-            value = await fetch(self._upstreams, operation, job.arguments, job.request, caller)
+            value = await self._runner.value(job, caller)
             return _contents(uri, value, resource.mime_type)
         reply = await self._upstreams.send(operation, job.request, caller)
         return resource_contents_of(uri, reply, resource.mime_type)

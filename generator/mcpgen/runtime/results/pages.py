@@ -1,20 +1,25 @@
 """Sending a request, and following its pages up to the operation's bound."""
 
+import math
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 from msgspec import Raw, Struct
 
 from ..caller import Caller
-from ..declarations import JsonObject, Operation
+from ..declarations import Json, JsonObject, Operation
 from ..errors import ToolError
+from ..settings import Settings
 from ..upstream.messages import Request
 from ..upstream.upstreams import Upstreams
+from ..vault import Vault
 from .documents import Document, items_of, opener, replaced
-from .media import Payload, payload_of
-from .paging import Listing, Onward, Page, listing_of, onward_from
+from .media import Payload
+from .paging import Listing, Onward, cursor_fields, listing_of, onward_from
+from .replies import Page, get_page
 from .shaping import picked
-from .status import raise_for_status
+
+PAGE = "mcp_page"
 
 _FULL = "no more fit in a result"
 _LOOP = "the API gave a page again"
@@ -25,30 +30,46 @@ class Gathered(Struct, frozen=True):
     notes: list[str]
     failure: ToolError | None = None
     """Why a page after the first is missing."""
+    cursor: tuple[str, ...] = ()
+    """Where the payload holds the way to the next page, which a result that is cut leaves out."""
 
 
-async def get_page(
-    upstreams: Upstreams, operation: Operation, caller: Caller, arguments: JsonObject, request: Request
-) -> Page:
-    reply = await upstreams.send(operation, request, caller)
-    if reply.status >= 300:
-        raise_for_status(reply, reads=operation.hints.read_only)
-        if reply.advice:
-            return Page(arguments, request, reply, None)
-    return Page(arguments, request, reply, payload_of(reply, expect_json=_expects_json(operation)))
+class Pager:
+    """Fetches the pages of a call."""
 
+    def __init__(self, upstreams: Upstreams, vault: Vault, settings: Settings) -> None:
+        self._upstreams = upstreams
+        self._vault = vault
+        self._settings = settings
 
-async def gather(upstreams: Upstreams, operation: Operation, caller: Caller, first: Page, budget: float) -> Gathered:
-    """`first` and the pages after it as one reply: the last one's envelope around the items of all."""
-    paginate = operation.paginate
-    onward = onward_from(operation, first) if paginate or operation.hints.read_only else None
-    if not (onward and paginate and paginate.max_pages > 1 and (listing := listing_of(paginate, first.payload))):
-        return Gathered(first.payload, [onward.advice()] if onward else [])
-    walk = _Walk(upstreams, operation, first, listing, onward, budget)
-    try:
-        return walk.gathered(await walk.until(paginate.max_pages, partial(get_page, upstreams, operation, caller)))
-    except ToolError as error:
-        return walk.gathered(f"the next one failed ({error})", error)
+    async def first(
+        self, operation: Operation, caller: Caller, arguments: JsonObject, request: Request, token: Json = None
+    ) -> Page:
+        """Fetch the page that the arguments ask for. `token` is the caller's `mcp_page`."""
+        return await get_page(self._upstreams, operation, caller, arguments, request)
+
+    async def gather(self, operation: Operation, caller: Caller, first: Page) -> Gathered:
+        """Merge `first` and the pages after it for a client, within the result budget."""
+        if operation.paginate or "link" in first.reply.headers:
+            return await self._gather(operation, caller, first, self._settings.result_budget)
+        return Gathered(first.payload, [])
+
+    async def gather_all(self, operation: Operation, caller: Caller, first: Page) -> Gathered:
+        """Merge `first` and the pages after it for a handler or a resource, which gets no notes."""
+        if operation.paginate:
+            return await self._gather(operation, caller, first, math.inf)
+        return Gathered(first.payload, [])
+
+    async def _gather(self, operation: Operation, caller: Caller, first: Page, budget: float) -> Gathered:
+        paginate, upstreams = operation.paginate, self._upstreams
+        onward = onward_from(operation, first) if paginate or operation.hints.read_only else None
+        if not (onward and paginate and paginate.max_pages > 1 and (listing := listing_of(paginate, first.payload))):
+            return Gathered(first.payload, [onward.advice()] if onward else [], None, cursor_fields(paginate))
+        walk = _Walk(upstreams, operation, first, listing, onward, budget)
+        try:
+            return walk.gathered(await walk.until(paginate.max_pages, partial(get_page, upstreams, operation, caller)))
+        except ToolError as error:
+            return walk.gathered(f"the next one failed ({error})", error)
 
 
 class _Walk:
@@ -91,7 +112,8 @@ class _Walk:
         merged = Document(replaced(self._last.payload.data, self._fields, self._items))
         summary = f"Fetched {len(self._items)} item(s) in {len(self._requests)} page(s)"
         notes = [f"{summary}, and stopped because {stop}." if stop else f"{summary}; there are no more."]
-        return Gathered(merged, [*notes, self._onward.advice()] if self._onward else notes, failure)
+        cursor = cursor_fields(self._operation.paginate)
+        return Gathered(merged, [*notes, self._onward.advice()] if self._onward else notes, failure, cursor)
 
     def _take(self, page: Page, *, guessed: bool) -> str:
         items = self._items_of(page)
@@ -126,8 +148,3 @@ class _Walk:
         except ToolError:
             payload = page.payload
         return len(payload.data) if isinstance(payload, Document) else 0
-
-
-def _expects_json(operation: Operation) -> bool:
-    accept = operation.accept or "*/*"
-    return "json" in accept or "*/*" in accept or bool(operation.pick or operation.paginate or operation.output)

@@ -7,9 +7,10 @@ import msgspec
 from msgspec import Raw, Struct
 
 from ..declarations import Json, JsonObject, Operation, Paginate, QueryParam
-from ..upstream.messages import Reply, Request
+from ..upstream.messages import Reply
 from .documents import Document, encode, items_of, leading_fields, opener
 from .media import Payload
+from .replies import Page
 from .status import absolute
 
 _LINK = re.compile(r'<([^<>]*)>((?:[^<"]|"[^"]*")*+)')
@@ -21,13 +22,6 @@ _TOTAL_ITEMS = re.compile(r"(x-)?total([_-]?(count|results|items|elements))?", r
 _TOTAL_PAGES = re.compile(r"(x-)?total[_-]?pages", re.IGNORECASE)
 _COUNT_HEADERS = ("x-total", "x-total-count", "x-total-pages")
 _HAS_MORE = ("has_more", "hasMore")
-
-
-class Page(Struct, frozen=True):
-    arguments: JsonObject
-    request: Request
-    reply: Reply
-    payload: Payload | None
 
 
 class Onward(Struct, frozen=True):

@@ -5,17 +5,16 @@ from typing import TYPE_CHECKING
 
 from ..caller import Caller
 from ..content import ToolResult, text
-from ..declarations import JsonObject, Operation
+from ..declarations import Operation
 from ..errors import ToolError
 from ..settings import Settings
-from ..upstream.messages import Reply, Request
-from ..upstream.upstreams import Upstreams
+from ..upstream.messages import Reply
 from .budget import Recourse, binary_result, json_result, noted, text_result
 from .documents import Document
-from .media import Binary, Payload
-from .pages import gather, get_page
-from .paging import Page, cursor_fields
-from .select import SELECT, check
+from .media import Binary
+from .pages import Gathered, Pager
+from .replies import Page
+from .select import SELECT
 from .shaping import picked, selected
 from .status import beside_body, unshown, without_body
 
@@ -26,40 +25,23 @@ LARGE = 1 << 20
 """A larger reply is worked on in a thread, so that other calls go on meanwhile."""
 
 
-async def run_operation(
-    upstreams: Upstreams,
-    settings: Settings,
-    operation: Operation,
-    arguments: JsonObject,
-    request: Request,
-    caller: Caller,
-    select: str | None,
-) -> ToolResult:
-    """Raises ToolError where there is no reply to show: a bad `select`, a failed exchange, a 4xx or 5xx status."""
-    selection = check(select)
-    page = await get_page(upstreams, operation, caller, arguments, request)
-    return await page_result(upstreams, settings, operation, page, caller, selection)
-
-
 async def page_result(
-    upstreams: Upstreams,
+    pager: Pager,
     settings: Settings,
     operation: Operation,
     page: Page,
     caller: Caller,
     selection: "Selection | None",
 ) -> ToolResult:
-    reply, payload, paging = page.reply, page.payload, []
+    reply = page.reply
     try:
-        if operation.paginate or "link" in reply.headers:
-            gathered = await gather(upstreams, operation, caller, page, settings.result_budget)
-            payload, paging = gathered.payload, gathered.notes
-        if payload is None:
-            return noted(ToolResult([text(without_body(operation, reply))]), paging)
+        gathered = await pager.gather(operation, caller, page)
+        if gathered.payload is None:
+            return noted(ToolResult([text(without_body(operation, reply))]), gathered.notes)
         if len(reply.body) > LARGE:
-            result = await asyncio.to_thread(_result, settings, operation, payload, selection, paging)
+            result = await asyncio.to_thread(_result, settings, operation, gathered, selection)
         else:
-            result = _result(settings, operation, payload, selection, paging)
+            result = _result(settings, operation, gathered, selection)
     except ToolError as error:
         result = _unshown(operation, reply, str(error))
     except RecursionError:
@@ -67,18 +49,17 @@ async def page_result(
     return noted(result, beside_body(reply))
 
 
-def _result(
-    settings: Settings, operation: Operation, payload: Payload, selection: "Selection | None", paging: list[str]
-) -> ToolResult:
-    reads = operation.hints.read_only
-    payload, expression = picked(operation, payload), None
+def _result(settings: Settings, operation: Operation, gathered: Gathered, selection: "Selection | None") -> ToolResult:
+    assert gathered.payload is not None
+    reads, paging = operation.hints.read_only, gathered.notes
+    payload, expression = picked(operation, gathered.payload), None
     notes: list[str] = []
     if selection:
         payload, notes = selected(selection, payload, repeatable=reads)
         expression = selection.expression
         if paging and "skip(" in expression:
             paging = [*paging, f"Leave skip() out of {SELECT} there."]
-    recourse = Recourse(reads, not reads, expression, cursor_fields(operation.paginate))
+    recourse = Recourse(reads, not reads, expression, gathered.cursor)
     if isinstance(payload, Document):
         return noted(json_result(payload, settings.result_budget, recourse, paging), notes)
     if isinstance(payload, Binary):

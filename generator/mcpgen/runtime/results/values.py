@@ -1,7 +1,5 @@
 """Replies as Python values, for handlers, polls and resources, and Python values as results."""
 
-import math
-
 import msgspec
 
 from ..caller import Caller
@@ -9,39 +7,30 @@ from ..content import ToolResult, resource_contents, text
 from ..declarations import Json, JsonObject, Operation, Tool
 from ..errors import ToolError
 from ..settings import Settings
-from ..upstream.messages import Reply, Request
-from ..upstream.upstreams import Upstreams
+from ..upstream.messages import Reply
 from .budget import Recourse, binary_result, json_result, text_result
 from .documents import Document, encode
 from .media import Binary, Payload, Text, media_type_of, payload_of, sendable
-from .pages import gather, get_page
-from .paging import Page
+from .pages import Pager
+from .replies import Page
 from .shaping import picked
 from .status import raise_for_status, unshown
 
 
-async def fetch(
-    upstreams: Upstreams, operation: Operation, arguments: JsonObject, request: Request, caller: Caller
-) -> Json:
-    """JSON as Python values, text as str, other bodies as bytes and no body as None, with `pick` applied.
+async def page_value(pager: Pager, operation: Operation, page: Page, caller: Caller) -> Json:
+    """Give JSON as Python values, text as str, other bodies as bytes and no body as None, with `pick` applied.
 
     A later page that fails raises like the first, since a value has no place to say that it is incomplete.
     """
-    page = await get_page(upstreams, operation, caller, arguments, request)
-    return await page_value(upstreams, operation, page, caller)
-
-
-async def page_value(upstreams: Upstreams, operation: Operation, page: Page, caller: Caller) -> Json:
     try:
-        gathered = await gather(upstreams, operation, caller, page, math.inf) if operation.paginate else None
-        payload = gathered.payload if gathered else page.payload
-        value = None if payload is None else _value(picked(operation, payload))
+        gathered = await pager.gather_all(operation, caller, page)
+        value = None if gathered.payload is None else _value(picked(operation, gathered.payload))
     except ToolError as error:
         raise ToolError(unshown(operation, page.reply, str(error))) from None
     except (msgspec.ValidationError, RecursionError):
         cause = "Its reply nests too deeply or has too large a number to be read."
         raise ToolError(unshown(operation, page.reply, cause)) from None
-    if gathered and gathered.failure:
+    if gathered.failure:
         raise gathered.failure
     return value
 
@@ -53,7 +42,7 @@ def _value(payload: Payload) -> Json:
 
 
 def value_result(value: Json, settings: Settings, tool: Tool | None = None) -> ToolResult:
-    """The reverse of `fetch`, within the budget. Raises TypeError for a value that is not JSON."""
+    """The reverse of `page_value`, within the budget. Raises TypeError for a value that is not JSON."""
     recourse = Recourse(wrote=tool is not None and not tool.hints.read_only)
     if value is None:
         return ToolResult([text("Done, with no content.")])

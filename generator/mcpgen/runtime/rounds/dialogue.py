@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from ..declarations import Json, JsonObject
 from ..errors import FORBIDDEN, MISSING_CAPABILITY, UNAVAILABLE, RpcError, ToolError
+from ..vault import digest
 from . import questions
 from .journal import Journal, Step, caution, stage, within_step
-from .vault import digest
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from ..declarations import Json
 from ..errors import ToolError
 from ..results.status import UpstreamError
-from .vault import digest
+from ..vault import digest
 
 stage: ContextVar[int] = ContextVar("stage", default=0)
 """How many answers the running code has had in this round. Each branch of a concurrent handler counts its own."""

@@ -11,8 +11,8 @@ from ..errors import ToolError
 from ..protocol import jsonrpc
 from ..protocol.request import Channel
 from ..store.base import Store
+from ..vault import Vault, digest
 from .questions import answers
-from .vault import Vault, digest
 
 _WAITING = b""
 _POLL_SECONDS = 0.1

@@ -8,18 +8,19 @@ from ..declarations import Json, JsonObject
 from ..errors import MISSING_CAPABILITY, RpcError, ToolError
 from ..protocol.progress import Progress
 from ..protocol.request import Request
+from ..settings import Settings
 from ..store.base import Store, StoreError
+from ..vault import Vault
 from .call import Call
 from .dialogue import Dialogue, Record, cautioned
 from .relay import Relay
 from .states import States
-from .vault import Vault
 
 T = TypeVar("T")
 
 
 class Rounds:
-    def __init__(self, vault: Vault, store: Store) -> None:
+    def __init__(self, vault: Vault, store: Store, settings: Settings) -> None:
         self._states = States(vault, store)
         self.relay = Relay(vault, store)
 

@@ -9,8 +9,8 @@ from msgspec import Struct
 from ..declarations import Json
 from ..errors import INVALID_PARAMS, RpcError
 from ..store.base import Store
+from ..vault import Vault
 from .dialogue import Record
-from .vault import Vault
 
 _USED = b""
 

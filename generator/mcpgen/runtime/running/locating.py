@@ -10,7 +10,7 @@ import msgspec
 from ..declarations import JsonObject, Operation, Poll
 from ..results.documents import Document
 from ..results.expressions import ExpressionError, search
-from ..results.paging import Page
+from ..results.replies import Page
 from ..results.status import absolute
 from ..upstream.messages import Request
 from ..upstream.paths import PLACEHOLDER

@@ -15,8 +15,7 @@ from ..results.cut import cut_text
 from ..results.documents import Document
 from ..results.expressions import ExpressionError, search
 from ..results.media import Binary, payload_of
-from ..results.pages import get_page
-from ..results.paging import Page
+from ..results.replies import Page, get_page
 from ..results.shaping import picked
 from ..results.status import MAX_ERROR_BODY, UpstreamError, raise_for_status
 from ..rounds.call import Call, Report

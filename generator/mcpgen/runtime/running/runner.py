@@ -18,14 +18,15 @@ from ..placeholders import spelled
 from ..production import audit
 from ..results import select
 from ..results.output import OutputSchemas
-from ..results.run import page_result, run_operation
-from ..results.values import fetch, page_value, value_result
+from ..results.pages import PAGE, Pager
+from ..results.run import page_result
+from ..results.values import page_value, value_result
 from ..rounds.call import Call
-from ..rounds.vault import Vault
 from ..settings import Settings
 from ..upstream.integers import as_typed
 from ..upstream.messages import Request
 from ..upstream.upstreams import Upstreams
+from ..vault import Vault
 from . import consent
 from .adhoc import adhoc_operation
 from .functions import Functions, reported
@@ -41,6 +42,8 @@ class Job(Struct):
     arguments: JsonObject
     request: Request | None = None
     selection: str | None = None
+    page: Json = None
+    """The caller's `mcp_page`."""
 
 
 class Runner:
@@ -56,6 +59,7 @@ class Runner:
         self._server = server
         self._settings = settings
         self._upstreams = upstreams
+        self._pager = Pager(upstreams, vault, settings)
         self._validators = Validators(server.definitions)
         self._outputs = OutputSchemas(server.definitions)
         self._functions = Functions(handlers)
@@ -76,17 +80,20 @@ class Runner:
             self._functions.check(tool, arguments := self._validators.check(tool, arguments))
             # JSON Schema counts 2.0 as an integer, and some models write it so. Python's `range` and indices do not.
             return Job(tool, as_typed(arguments, [tool.input], tool.input.get("$defs", {})))
-        selection = None
+        selection = page = None
         if select.SELECT in arguments and select.SELECT not in tool.input.get("properties", ()):
             arguments = dict(arguments)
             select.check(selection := arguments.pop(select.SELECT))
+        if PAGE in arguments and PAGE not in tool.input.get("properties", ()):
+            arguments = dict(arguments)
+            page = arguments.pop(PAGE)
         arguments = self._validators.check(tool, arguments)
-        return Job(tool, arguments, self._upstreams.prepare(tool, arguments), selection)
+        return Job(tool, arguments, self._upstreams.prepare(tool, arguments), selection, page)
 
     def clear(self, tool: Tool, arguments: JsonObject, call: Call) -> Job:
         """`check`, and the tool's questions. Raises InputRequired until they are answered."""
         if pending := [name for name in tool.ask if arguments.get(name) is None]:
-            given = {name: value for name, value in arguments.items() if name not in (*pending, select.SELECT)}
+            given = {name: value for name, value in arguments.items() if name not in (*pending, select.SELECT, PAGE)}
             self._validators.check(tool, given, pending)
             arguments = arguments | consent.ask_for(tool, pending, self._server.definitions, call.dialogue)
         job = self.check(tool, arguments)
@@ -102,9 +109,8 @@ class Runner:
     async def send(self, job: Job, caller: Caller) -> ToolResult:
         tool, request = job.tool, job.request
         assert isinstance(tool, Operation) and request
-        result = await run_operation(
-            self._upstreams, self._settings, tool, job.arguments, request, caller, job.selection
-        )
+        page = await self._pager.first(tool, caller, job.arguments, request, job.page)
+        result = await page_result(self._pager, self._settings, tool, page, caller, select.check(job.selection))
         return self._outputs.fit(tool, result) if tool.output else result
 
     async def run(self, tool: Tool, arguments: JsonObject, call: Call) -> ToolResult:
@@ -173,20 +179,23 @@ class Runner:
         tool, caller = job.tool, call.caller
         assert isinstance(tool, Operation) and job.request
         shown, page = await self._polling.last_page(tool, job.arguments, job.request, caller, call)
-        result = await page_result(self._upstreams, self._settings, shown, page, caller, select.check(job.selection))
+        result = await page_result(self._pager, self._settings, shown, page, caller, select.check(job.selection))
         return self._outputs.fit(tool, result)
 
-    async def _value(self, tool: Operation, arguments: JsonObject, request: Request, caller: Caller) -> Json:
-        if not isinstance(tool.task, Poll):
-            return await fetch(self._upstreams, tool, arguments, request, caller)
-        return await page_value(
-            self._upstreams, *await self._polling.last_page(tool, arguments, request, caller), caller
-        )
+    async def value(self, job: Job, caller: Caller) -> Json:
+        """Send a job's request, and give the reply as a Python value."""
+        tool, request = job.tool, job.request
+        assert isinstance(tool, Operation) and request
+        if isinstance(tool.task, Poll):
+            tool, page = await self._polling.last_page(tool, job.arguments, request, caller)
+        else:
+            page = await self._pager.first(tool, caller, job.arguments, request, job.page)
+        return await page_value(self._pager, tool, page, caller)
 
     async def _step(self, job: Job, call: Call) -> Json:
         tool = job.tool
         assert isinstance(tool, Operation) and job.request
-        action = partial(self._value, tool, job.arguments, job.request, call.caller)
+        action = partial(self.value, job, call.caller)
         writes = not tool.hints.read_only
         name = tool.name or f"{tool.api} {tool.title}".lstrip()
         return await call.dialogue.journal.step(name, job.arguments, action, writes=writes)

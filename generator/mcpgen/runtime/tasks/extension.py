@@ -12,12 +12,13 @@ from ..declarations import JsonObject, Server, Tool
 from ..errors import INVALID_PARAMS, MISSING_CAPABILITY, UNAVAILABLE, RpcError, ToolError
 from ..production import trace_context
 from ..protocol.request import PREFIX, TASKS, Request
+from ..results.pages import PAGE
 from ..results.select import SELECT
 from ..rounds.call import Call
-from ..rounds.vault import Vault
 from ..running.runner import Runner
 from ..settings import Settings
 from ..store.base import Store, StoreError
+from ..vault import Vault
 from .ledger import Ledger
 from .queue import Queue, queue_name
 from .task import Order, Task
@@ -97,6 +98,7 @@ class Tasks:
             ttl=self._settings.task_ttl,
         )
         arguments = job.arguments | ({SELECT: job.selection} if job.selection else {})
+        arguments |= {PAGE: job.page} if job.page else {}
         order = Order(arguments, call.caller, call.dialogue.capabilities, dict(trace_context.current.get()))
         await self._ledger.create(task, order)
         try:

@@ -8,8 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from ..caller import Caller
-from ..rounds.vault import Vault
 from ..store.base import Store, StoreError
+from ..vault import Vault
 from .task import Order, Task
 
 T = TypeVar("T")

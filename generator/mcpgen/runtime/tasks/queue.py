@@ -14,11 +14,11 @@ from typing import TypeVar
 from huey.storage import BaseStorage, RedisStorage, SqliteStorage  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 from ..declarations import Server
-from ..rounds.vault import digest
 from ..settings import Settings
 from ..store.base import Outage, Store, StoreError
 from ..store.sqlite import SqliteStore
 from ..upstream.variables import CALLER_HEADER, HEADERS
+from ..vault import digest
 
 T = TypeVar("T")
 

@@ -11,9 +11,9 @@ from ..declarations import JsonObject
 from ..errors import NOT_FOUND, TOO_SLOW, RpcError
 from ..protocol.jsonrpc import too_large
 from ..protocol.request import BY_CLIENT, Channel
-from ..rounds.vault import Vault
 from ..service import Response
 from ..store.base import StoreError
+from ..vault import Vault
 
 _ASKABLE = ("elicitation", "sampling", "roots")
 _KEEP_ALIVE_SECONDS = 15

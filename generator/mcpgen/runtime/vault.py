@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from ..declarations import Json
-from ..store.base import Store
+from .declarations import Json
+from .store.base import Store
 
 _SALT_SIZE = 16
 # Each message has a key of its own, derived from a random salt, so one nonce serves and no key wears out.
