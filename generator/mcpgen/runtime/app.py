@@ -1,5 +1,6 @@
 """The FastAPI app."""
 
+import asyncio
 import multiprocessing
 import os
 import sys
@@ -14,13 +15,14 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from . import streams
 from .declarations import Server
 from .errors import SettingError
 from .logs import configure_logging
 from .production.process import allow_many_connections
 from .service import Service
 from .settings import Settings
-from .transports.drain import Drain
+from .transports.drain import Drain, running_server
 from .transports.http import Endpoint
 
 PATH = "/mcp"
@@ -73,9 +75,14 @@ class McpApp(FastAPI):
     async def close(self) -> None:
         await self.service.close()
         await self._endpoint.identities.close()
+        # uvicorn ends its process with a signal, and a worker ends with os._exit(): neither runs `atexit`.
+        if streams.writers:
+            await asyncio.to_thread(streams.flush)
 
     def _start(self, *, mounted: bool) -> None:
         allow_many_connections()
+        # In a program that is no server, such as a script with a test client, stdout may carry results.
+        streams.unblock(stdout=running_server() is not None)
         self._drain = Drain(self.service, self.close if mounted else None)
         self._drain.install()
         self.service.start()

@@ -12,6 +12,7 @@ import msgspec
 
 from .declarations import JsonObject
 from .settings import Settings
+from .streams import writers
 
 _SECRET_VARIABLE = re.compile(
     r"^MCP_AUTH_(?!.*_(?:URL|SCOPES|AUDIENCE)$)|^(?:MCP_UPSTREAM|OTEL_.*)_HEADERS"
@@ -72,9 +73,13 @@ def log_event(logger: logging.Logger, event: str, fields: JsonObject) -> None:
     customized = logger.handlers or logger.filters or _log.handlers or not (logger.propagate and _log.propagate)
     match logging.root.handlers:
         case [logging.StreamHandler(formatter=Lines() as lines, level=0, filters=[]) as handler] if not customized:
+            line = lines.line(datetime.now(UTC), "info", logger.name, event, fields) + "\n"
+            if writer := writers.get(handler.stream):
+                writer.write(line.encode(errors="backslashreplace"), audit=True)
+                return
             # As with any log line, a closed or full stream does not fail the call.
             with suppress(OSError, ValueError):
-                handler.stream.write(lines.line(datetime.now(UTC), "info", logger.name, event, fields) + "\n")
+                handler.stream.write(line)
                 handler.stream.flush()
         case _:
             logger.info(event, extra={"fields": fields})

@@ -1,10 +1,8 @@
 """stdio: one message a line."""
 
 import asyncio
-import os
 import queue
 import signal
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,16 +11,6 @@ from typing import BinaryIO
 from ..protocol import jsonrpc
 from ..service import Service
 from .connection import Connection
-
-
-def claim_streams() -> tuple[BinaryIO, BinaryIO]:
-    """Take stdin and stdout for the protocol alone. Whatever else prints, a handler's child too, reaches stderr."""
-    streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
-        os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    return streams
 
 
 async def serve(service: Service, source: BinaryIO, sink: BinaryIO) -> None:
