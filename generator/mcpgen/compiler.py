@@ -1,26 +1,32 @@
 """The Python API: the stages in order, from a spec to a project, a server, a verdict or a diff."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias, TypedDict, Unpack
 
-from .changes.change import Diff
+from .changes.change import Change, Diff, Impact
+from .emit.build_options import OPTIONS, missing_options
+from .emit.lock import BuildOptions, Lock
 from .emit.output import Difference, compare, create_file, write
 from .emit.render import render
+from .emit.templates import files_under
 from .findings import Finding, Findings, Place, Severity, SpecError
 from .manifest.project import is_manifest, lower_manifest
 from .model import Project
 from .openapi.entries import find_entries
 from .openapi.project import lower_openapi
 from .openapi.select import Filter, Selection
+from .read.addresses import Address
 from .read.limits import deep_recursion
 from .read.node import BrokenRef, Node
 from .read.reader import Reader
 
 Location: TypeAlias = str | os.PathLike[str]
+
+_STRICT_WARNINGS = ("invalid-openapi", "unknown-field", "stale-call")
 
 
 class Options(TypedDict, total=False):
@@ -34,7 +40,7 @@ class Options(TypedDict, total=False):
     remote_refs: bool
     ref_roots: Sequence[Location]
     strict: bool
-    """Validate the whole document, and make errors of repairs, skipped operations and invalid OpenAPI."""
+    """Validate the whole document, and make errors of repairs, skipped operations, invalid OpenAPI and drift."""
     progress: Callable[[str], None]
     """Called with the name of each stage as it starts."""
     on_input: Callable[[str], None]
@@ -84,34 +90,68 @@ def build(
     *,
     templates: Location | None = None,
     force: bool = False,
+    drop: Collection[str] = (),
     **options: Unpack[Options],
 ) -> Build:
-    """Write the server to `output`, by default generated/NAME. Raises SpecError, and then leaves `output` as it was."""
+    """Write the server to `output`, by default generated/NAME. Raises SpecError, and then leaves `output` as it was.
+
+    `drop` names the options of the last build into `output` that this one leaves out on purpose.
+    """
+    _check_drop(drop)
     compilation = compile_spec(spec, **options)
     files, directory = _render(compilation.project, output, templates, options)
+    given = _build_options(compilation.project, templates, options)
+
+    def check_options(lock: Lock) -> None:
+        if missing := missing_options(lock, directory, compilation.project.server, given, drop):
+            raise SpecError(*missing)
+
     _announce("Writing", options)
     _create_scaffold(compilation.project)
-    differences = write(files, directory, force=force)
+    differences = write(files, directory, force=force, options=given, on_lock=check_options)
     return Build(compilation.project, compilation.findings, directory, tuple(differences))
 
 
 def drift(
-    spec: Location, output: Location | None = None, *, templates: Location | None = None, **options: Unpack[Options]
+    spec: Location,
+    output: Location | None = None,
+    *,
+    templates: Location | None = None,
+    drop: Collection[str] = (),
+    **options: Unpack[Options],
 ) -> Build:
-    """What `build` would give, without writing anything. Raises SpecError."""
+    """What `build` would give, without writing anything. A missing option is among the findings. Raises SpecError."""
+    _check_drop(drop)
     compilation = compile_spec(spec, **options)
     files, directory = _render(compilation.project, output, templates, options)
-    return Build(compilation.project, compilation.findings, directory, tuple(compare(files, directory)))
+    given, findings = _build_options(compilation.project, templates, options), list(compilation.findings)
+
+    def check_options(lock: Lock) -> None:
+        findings.extend(missing_options(lock, directory, compilation.project.server, given, drop))
+
+    differences = compare(files, directory, options=given, on_lock=check_options)
+    return Build(compilation.project, tuple(findings), directory, tuple(differences))
 
 
 def diff(old: Location, new: Location, **options: Unpack[Options]) -> Diff:
     """What changes for callers when the server of `new` replaces that of `old`. Raises SpecError."""
     from .changes.contract import compare_servers
+    from .changes.usages import compare_usages
 
-    before, after = (compile_spec(spec, **options).project.server for spec in (old, new))
+    compilations = [compile_spec(spec, **options) for spec in (old, new)]
+    before, after = (each.project for each in compilations)
+    idle = [[each for each in side.findings if each.code == "idle-filter"] for side in compilations]
     _announce("Comparing", options)
     with deep_recursion():
-        return compare_servers(before, after)
+        changes = [*compare_servers(before.server, after.server).changes, *compare_usages(before, after)]
+    if before.templates and not after.templates:
+        changes.append(Change(Impact.BREAKING, "server", after.server.name, "templates", "are gone"))
+    # The text report has one heading for each run of changes to one member.
+    order = {key: at for at, key in enumerate(dict.fromkeys((each.kind, each.name) for each in changes))}
+    return Diff(
+        tuple(sorted(dict.fromkeys(changes), key=lambda each: order[each.kind, each.name])),
+        tuple(each for each in idle[1] if any(each.message == other.message for other in idle[0])),
+    )
 
 
 def _examine(spec: Location, options: Options, *, validating: bool) -> Check:
@@ -119,16 +159,17 @@ def _examine(spec: Location, options: Options, *, validating: bool) -> Check:
     selection = Selection(_filters(options.get("include", ())), _filters(options.get("exclude", ())))
     with _collecting(findings):
         _announce("Reading", options)
+        roots = list(map(Path, options.get("ref_roots", ())))
         reader = Reader(
             findings,
             remote_refs=options.get("remote_refs", False),
-            ref_roots=map(Path, options.get("ref_roots", ())),
+            ref_roots=roots,
             on_input=options.get("on_input", lambda uri: None),
         )
         root = reader.load(os.fspath(spec), overlays=[os.fspath(each) for each in options.get("overlays", ())])
         _announce("Making tools", options)
         if is_manifest(root):
-            lowered = lower_manifest(root, reader, findings, name=options.get("name"), selection=selection)
+            lowered = lower_manifest(root, reader, findings, name=options.get("name"), selection=selection, roots=roots)
         else:
             lowered = lower_openapi(root, findings, name=options.get("name"), selection=selection)
         findings.raise_errors()
@@ -188,7 +229,7 @@ def _filters(texts: Iterable[str]) -> tuple[Filter, ...]:
 
 
 def _strictly(finding: Finding) -> Finding:
-    flaw = finding.severity is not Severity.WARNING or finding.code == "invalid-openapi"
+    flaw = finding.severity is not Severity.WARNING or finding.code in _STRICT_WARNINGS
     return replace(finding, severity=Severity.ERROR) if flaw else finding
 
 
@@ -204,6 +245,27 @@ def _render(
     _announce("Rendering", options)
     directory = Path(output) if output else Path("generated", project.server.name)
     return render(project, Path(templates) if templates else None), directory
+
+
+def _check_drop(drop: Collection[str]) -> None:
+    if not set(drop) <= set(OPTIONS):
+        raise ValueError(f"drop takes a list of any of {', '.join(OPTIONS)}")
+
+
+def _build_options(project: Project, templates: Location | None, options: Options) -> BuildOptions:
+    """The options as the lock file records them, whatever their order and spelling."""
+
+    def canonical(filters: Iterable[str]) -> tuple[str, ...]:
+        return tuple(sorted({str(each) for each in _filters(filters)}))
+
+    return BuildOptions(
+        name=project.server.name if options.get("name") else "",
+        include=canonical(options.get("include", ())),
+        exclude=canonical(options.get("exclude", ())),
+        overlays=tuple(Address.of(os.fspath(each)).path.name for each in options.get("overlays", ())),
+        templates=tuple(files_under(Path(templates))) if templates else (),
+        manifest_templates=tuple(files_under(project.templates)) if project.templates else (),
+    )
 
 
 def _create_scaffold(project: Project) -> None:

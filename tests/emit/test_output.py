@@ -118,7 +118,7 @@ def test_line_ends_count_in_a_binary_file(out):
 
 @pytest.mark.parametrize(
     ("lock", "said"),
-    [(b"<<<<<<< HEAD", "damaged"), (b"", "damaged"), (b'{"format": 1}', "damaged"), (b'{"format": 2}', "newer mcpgen")],
+    [(b"<<<<<<< HEAD", "damaged"), (b"", "damaged"), (b'{"format": 1}', "damaged"), (b'{"format": 3}', "newer mcpgen")],
 )
 def test_an_unusable_lock_stops_a_build_unless_forced(out, lock, said):
     (out / "mcpgen.lock").write_bytes(lock)

@@ -105,6 +105,7 @@ def test_a_manifest_from_a_url_reads_nothing_local_and_fetches_no_code(folder, u
         "name": "remote",
         "handlers": "own.py",
         "dependencies": ["anything"],
+        "templates": "house",
         "apis": {"shop": {"openapi": (folder.path / "shop-openapi.yaml").as_uri()}},
         "tools": {"t": {"handler": "f"}},
         "resources": {"r": {"uri": "s://r", "file": "returns.md"}},
@@ -116,5 +117,6 @@ def test_a_manifest_from_a_url_reads_nothing_local_and_fetches_no_code(folder, u
         "/dependencies",
         "/handlers",
         "/resources/r/file",
+        "/templates",
     ]
     assert upstream.lines == ["GET /manifest.json"]

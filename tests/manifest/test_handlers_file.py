@@ -65,7 +65,7 @@ def test_a_question_that_is_never_awaited_is_an_error(folder, body):
     "body",
     [
         "if await ctx.confirm('Sure?') and ctx.can_ask(): erase()",
-        "await gather(*(ctx.call('getOrder', id=id) for id in all))",
+        "await gather(*(ctx.call('getOrder', order_id=id) for id in all))",
         "later = ctx.confirm('Sure?') if all else None\n    if later: await later",
         "later = ctx.confirm('Sure?')\n    if later: await later",
         "return ctx.confirm('Sure?')",

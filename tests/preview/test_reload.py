@@ -124,3 +124,16 @@ def test_without_an_upstream_url_only_the_page_works(tmp_path, upstream):
         assert page.mcp.call("list")["structuredContent"] == {"ok": True}
         assert [each["code"] for each in page.edit(spec, document())] == ["bad-setting"]
         assert page.run("list")["structuredContent"] == {"ok": True}
+
+
+def test_the_templates_that_a_manifest_names(tmp_path, upstream):
+    shutil.copytree(SPECS / "house_style", tmp_path / "house")
+    manifest = "mcpgen: 1\nname: desk\ntools: {ping: {http: GET /ping}}\n"
+    (spec := tmp_path / "mcpgen.yaml").write_text(manifest + "templates: house\n")
+    with previewing(spec, MCP_UPSTREAM_URL=upstream.url) as page:
+        assert page.mcp.send("tools/list").headers["x-service"] == "desk-mcp"
+        template = tmp_path / "house" / "NAME" / "app.py.jinja"
+        assert page.edit(template, template.read_text().replace("distribution.name", "name")) == []
+        assert page.mcp.send("tools/list").headers["x-service"] == "desk"
+        assert page.edit(spec, manifest) == []
+        assert "x-service" not in page.mcp.send("tools/list").headers

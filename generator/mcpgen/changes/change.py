@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ..findings import Finding
+
 
 class Impact(StrEnum):
     BREAKING = "breaking"
@@ -26,6 +28,8 @@ class Change:
 @dataclass(frozen=True)
 class Diff:
     changes: tuple[Change, ...]
+    findings: tuple[Finding, ...] = ()
+    """The filters that match nothing on either side."""
 
     @property
     def breaking(self) -> bool:

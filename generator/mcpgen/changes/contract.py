@@ -95,7 +95,7 @@ _FIELDS = _WORDED | {
 
 
 def compare_servers(old: Server, new: Server) -> Diff:
-    tools = _Tools(old, new)
+    tools = Tools(old, new)
     changes = [Change(impact, "server", new.name, path, message) for impact, message, path in _server(old, new)]
     changes += _members("tool", old.tools, new.tools, lambda tool: tool.name, tools.compare, _renamed(old, new))
     changes += _members("resource", old.resources, new.resources, lambda resource: resource.uri, _resource)
@@ -169,7 +169,7 @@ def _server(old: Server, new: Server) -> Iterator[Note]:
         yield Note(COMPATIBLE, f"no longer reads credentials from {listed(known - needed)}")
 
 
-class _Tools:
+class Tools:
     def __init__(self, old: Server, new: Server) -> None:
         self._old, self._new = _Shapes(old.definitions), _Shapes(new.definitions)
         self._schemas = SchemaComparer()
@@ -185,6 +185,15 @@ class _Tools:
         yield from _questions(old, new)
         yield from _request(old, new)
         yield from _fields(old, new)
+
+    def compare_called(self, old: Tool, new: Tool) -> Iterator[Note]:
+        """The breaking changes to a tool, for the handlers, polls and resources that call it."""
+        notes = [*self._schema("arguments", old.input, new.input), *_scopes(old, new)]
+        if old.hints.read_only and not new.hints.read_only:
+            notes.append(Note(BREAKING, "is no longer read-only"))
+        if new.hints.destructive and not old.hints.destructive:
+            notes.append(Note(BREAKING, "is now destructive"))
+        return (note for note in notes if note.impact is BREAKING)
 
     def _schema(self, root: str, old: Schema, new: Schema) -> Iterator[Note]:
         for effect, message, path in self._schemas.compare(self._old.of(old), self._new.of(new)):

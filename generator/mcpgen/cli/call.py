@@ -21,7 +21,7 @@ from ..runtime.local import LocalClient
 from ..runtime.logs import configure_logging
 from ..runtime.service import Service
 from ..runtime.settings import Settings
-from .console import CommandError, json_text, say, shows_unicode, warn
+from .console import CommandError, json_text, say, show_findings, shows_unicode, warn
 from .options import compiling
 from .questions import answer
 
@@ -29,7 +29,9 @@ from .questions import answer
 def run(arguments: Namespace) -> int:
     values, settings = _tool_arguments(arguments.arguments), Settings.read(os.environ)
     with compiling(arguments) as options:
-        project = compile_spec(arguments.spec, **options).project
+        compilation = compile_spec(arguments.spec, **options)
+    project = compilation.project
+    show_findings([each for each in compilation.findings if each.code in ("idle-filter", "filtered-out")])
     configure_logging(settings)
     try:
         if arguments.dry_run:

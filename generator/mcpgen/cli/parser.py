@@ -21,7 +21,8 @@ examples:
   mcpgen build openapi.yaml -o servers/shop --name shop --include tag:orders --exclude method:DELETE
   mcpgen build openapi.yaml --check            in CI: is the committed server current?
 
-A build replaces its output whole or not at all, and leaves your own files alone."""
+A build replaces its output whole or not at all, and leaves your own files alone.
+It stops if it lacks the templates, overlays, filters or name that the last build into DIR had."""
 
 _SERVE = """\
 examples:
@@ -124,6 +125,14 @@ def _build(command: argparse.ArgumentParser) -> None:
     add("--templates", metavar="DIR", help="templates that replace, extend or add to the built-in ones")
     add("--check", action="store_true", help="write nothing; exit 1 if DIR is not what a build would write")
     add("--force", action="store_true", help="overwrite generated files that were edited since")
+    add(
+        "--drop",
+        metavar="OPTION",
+        choices=("templates", "overlay", "include", "exclude", "name"),
+        action="append",
+        default=[],
+        help="build without an option that the last build into DIR had: %(choices)s; repeatable",
+    )
     _reading(command)
 
 
@@ -190,9 +199,9 @@ def _reading(command: argparse.ArgumentParser) -> None:
     add("--name", help="the server's name and Python package (default: from the spec)")
     add("--overlay", dest="overlays", metavar="FILE", help="apply an OpenAPI Overlay; repeatable", **many)
     filters = "such as tag:orders, 'path:/users/**', method:GET or 'name:list*'; repeatable"
-    add("--include", metavar="FILTER", type=_filter, help=f"keep only operations that match, {filters}", **many)
-    add("--exclude", metavar="FILTER", type=_filter, help="leave out operations that match; repeatable", **many)
-    add("--strict", action="store_true", help="make errors of repairs, skipped operations and invalid OpenAPI")
+    add("--include", metavar="FILTER", type=_filter, help=f"keep only tools that match, {filters}", **many)
+    add("--exclude", metavar="FILTER", type=_filter, help="leave out tools that match; repeatable", **many)
+    add("--strict", action="store_true", help="make errors of repairs, skipped operations, invalid OpenAPI and drift")
     add("--allow-remote-refs", dest="remote_refs", action="store_true", help="fetch $refs that point at URLs")
     add("--ref-root", dest="ref_roots", metavar="DIR", help="let $refs read files under DIR too; repeatable", **many)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..compiler import Build, build
+from ..emit.build_options import OPTIONS
 from ..preview.package import Package
 from ..runtime.logs import configure_logging
 from ..runtime.settings import Settings
@@ -31,7 +32,7 @@ def run(arguments: Namespace) -> int:
 def _build(arguments: Namespace, scratch: str, on_input: Callable[[str], None] = lambda uri: None) -> Build:
     with compiling(arguments) as options:
         options["on_input"] = on_input
-        return build(arguments.spec, scratch, templates=arguments.templates, force=True, **options)
+        return build(arguments.spec, scratch, templates=arguments.templates, force=True, drop=OPTIONS, **options)
 
 
 def _announce(built: Build) -> None:

@@ -9,7 +9,7 @@ import msgspec
 from ..findings import Place, SpecError
 
 LOCK = "mcpgen.lock"
-_FORMAT = 1
+_FORMAT = 2
 UNSAFE_PATH = re.compile(r"(?:^|/)\.{0,2}(?:/|\Z)|^.:|[\\\x00]")
 
 
@@ -17,15 +17,34 @@ class _Versioned(msgspec.Struct, frozen=True):
     format: int
 
 
+class BuildOptions(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The options that shaped a server. They hold no folder, which would differ between machines."""
+
+    name: str = ""
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    overlays: tuple[str, ...] = ()
+    """Their file names."""
+    templates: tuple[str, ...] = ()
+    """Their paths within the folder of --templates."""
+    manifest_templates: tuple[str, ...] = ()
+
+
+NO_OPTIONS = BuildOptions()
+
+
 class Lock(_Versioned, frozen=True, omit_defaults=True):
     files: dict[str, str]
     """The digest of each file, by path."""
     pending: dict[str, str] = {}
     """What a build is putting in place. It is there only during a build, or after one that was killed."""
+    options: BuildOptions = NO_OPTIONS
 
     @classmethod
-    def of(cls, files: dict[str, str], pending: dict[str, str] | None = None) -> "Lock":
-        return cls(_FORMAT, files, pending or {})
+    def of(
+        cls, files: dict[str, str], pending: dict[str, str] | None = None, options: BuildOptions = NO_OPTIONS
+    ) -> "Lock":
+        return cls(_FORMAT, files, pending or {}, options)
 
     def vouches_for(self, path: str, digest: str) -> bool:
         return digest in (self.files.get(path), self.pending.get(path))
@@ -61,6 +80,15 @@ def read_lock(directory: Path) -> Lock:
     except (msgspec.DecodeError, ValueError) as error:
         raise _unusable(file, f"the lock file is damaged: {error}", "restore it from version control") from None
     return lock
+
+
+def salvage_options(directory: Path) -> BuildOptions:
+    """The options at the end of a damaged lock file. A merge conflict is usually in the digests before them."""
+    _, key, rest = (directory / LOCK).read_bytes().rpartition(b'"options":')
+    try:
+        return msgspec.json.decode(b"{" + key + rest, type=dict[str, BuildOptions])["options"]
+    except (msgspec.DecodeError, ValueError, KeyError):
+        return NO_OPTIONS
 
 
 def _unusable(file: Path, message: str, remedy: str) -> SpecError:

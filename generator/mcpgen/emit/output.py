@@ -1,14 +1,14 @@
 """Compare rendered files with an output folder, and bring that folder up to date without losing anyone's work."""
 
 import glob
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 from ..findings import Finding, Place, Severity, SpecError
-from .lock import LOCK, Lock, digest, read_lock
+from .lock import LOCK, NO_OPTIONS, BuildOptions, Lock, digest, read_lock, salvage_options
 from .transaction import apply, exclusive, remove_if_empty
 
 
@@ -29,16 +29,34 @@ class Difference:
         return f"{self.state}: {self.path}" + (" (edited)" if self.edited else "")
 
 
-def compare(files: Mapping[str, bytes], directory: Path) -> list[Difference]:
+def compare(
+    files: Mapping[str, bytes],
+    directory: Path,
+    *,
+    options: BuildOptions = NO_OPTIONS,
+    on_lock: Callable[[Lock], None] = lambda lock: None,
+) -> list[Difference]:
     """What `write` would change, by path. Empty where the folder is current."""
     with _explained(directory, "read"):
-        return _Survey(files, directory, read_lock(directory)).differences
+        on_lock(lock := read_lock(directory))
+        return _Survey(files, directory, lock, options).differences
 
 
-def write(files: Mapping[str, bytes], directory: Path, *, force: bool = False) -> list[Difference]:
-    """Change the folder whole or not at all, and say what changed. `force` overwrites edits and foreign files."""
+def write(
+    files: Mapping[str, bytes],
+    directory: Path,
+    *,
+    force: bool = False,
+    options: BuildOptions = NO_OPTIONS,
+    on_lock: Callable[[Lock], None] = lambda lock: None,
+) -> list[Difference]:
+    """Change the folder whole or not at all, and say what changed. `force` overwrites edits and foreign files.
+
+    `on_lock` gets the last build's lock before anything is written, and may raise SpecError.
+    """
     with _explained(directory, "write"), exclusive(directory):
-        survey = _Survey(files, directory, _previous_lock(directory, force))
+        on_lock(lock := _previous_lock(directory, force))
+        survey = _Survey(files, directory, lock, options)
         if not force and (edited := [each for each in survey.differences if each.edited]):
             raise SpecError(*map(survey.objection, edited))
         if survey.differences:
@@ -63,10 +81,10 @@ def create_file(path: Path, data: bytes) -> None:
 class _Survey:
     """A folder as it stands, against what it should hold."""
 
-    def __init__(self, files: Mapping[str, bytes], directory: Path, lock: Lock) -> None:
-        self._files, self._directory, self._lock = files, directory, lock
+    def __init__(self, files: Mapping[str, bytes], directory: Path, lock: Lock, options: BuildOptions) -> None:
+        self._files, self._directory, self._lock, self._options = files, directory, lock, options
         self._wanted = {path: digest(data) for path, data in files.items()}
-        self._new_lock = Lock.of(self._wanted).encode()
+        self._new_lock = Lock.of(self._wanted, options=options).encode()
         paths = sorted({*files, *lock.paths(), LOCK})
         _check_folders(directory, paths)
         self._found = {path: found for path in paths if (found := _digest_at(directory / path))}
@@ -97,7 +115,7 @@ class _Survey:
         vouched = {path: found for path, found in self._found.items() if self._lock.vouches_for(path, found)}
         paths = [each.path for each in self.differences if each.path != LOCK]
         return [
-            (LOCK, Lock.of(self._lock.files | vouched, pending=self._wanted).encode()),
+            (LOCK, Lock.of(self._lock.files | vouched, self._wanted, self._options).encode()),
             *((path, None) for path in paths if path not in self._files),
             *((path, self._files[path]) for path in paths if path in self._files),
             (LOCK, self._new_lock),
@@ -109,7 +127,7 @@ def _previous_lock(directory: Path, force: bool) -> Lock:
         return read_lock(directory)
     except SpecError:
         if force:
-            return Lock.of({})
+            return Lock.of({}, options=salvage_options(directory))
         raise
 
 

@@ -53,7 +53,8 @@ def written_suite(project: Project) -> WrittenSuite:
 def _module(tests: Tests, support: str) -> TestModule:
     stems, every = module_names(tests, "the"), [test for own in tests.values() for test in own]
     fixtures = {fixture for test in every for fixture in _fixtures(test)}
-    imports = ["import pytest"] if any(test.skip for test in every) else []
+    needs_pytest = any(test.skip or (test.steps and not _fixtures(test)) for test in every)
+    imports = ["import pytest"] if needs_pytest else []
     imports += ["\n".join(f"from {support}.{name} import {_FIXTURES[name]}" for name in sorted(fixtures))]
     functions = (_function(stems[subject], test) for subject, own in tests.items() for test in own)
     return TestModule("\n\n".join(filter(None, imports)), tuple(functions))
@@ -61,7 +62,7 @@ def _module(tests: Tests, support: str) -> TestModule:
 
 def _fixtures(test: Test) -> list[str]:
     """A client's assertions look at the API too, whose fixture clears it."""
-    return ["client", "api"] if test.steps else []
+    return ["client", "api"] if any(not each.function.startswith("pytest.") for each in test.steps) else []
 
 
 def _function(stem: str, test: Test) -> str:

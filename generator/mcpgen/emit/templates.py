@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -44,10 +44,10 @@ def copy_template(name: str, folder: Path) -> Path:
     return target
 
 
-def render_templates(context: Context, folder: Path | None) -> dict[str, bytes]:
+def render_templates(context: Context, folders: Sequence[Path]) -> dict[str, bytes]:
     """A template's path is its file's path, with NAME for the package. One with TAG in it is rendered for each tag."""
     builtins = files_under(TEMPLATES)
-    own = _own_templates(folder, builtins) if folder else {}
+    own = {name: file for folder in folders for name, file in _own_templates(folder, builtins).items()}
     by_output = {name.removesuffix(SUFFIX): (name, file) for name, file in (*builtins.items(), *own.items())}
     environment = Environment(builtins, own)
     files = {}
@@ -62,8 +62,8 @@ def render_templates(context: Context, folder: Path | None) -> dict[str, bytes]:
                 files[path] = data
                 if name in own and path.endswith(".py"):
                     _check_python(path, data, file)
-    if folder:
-        _check_paths(files, folder)
+    if folders:
+        _check_paths(files, folders[-1])
     return files
 
 

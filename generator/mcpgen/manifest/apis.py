@@ -1,5 +1,6 @@
 """The APIs of a manifest, and their operations under the names that they have in the server."""
 
+import dataclasses
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from ..findings import Findings, Place, SpecError
 from ..openapi.description import Description
 from ..openapi.entries import Entry
-from ..openapi.select import Selection
+from ..openapi.select import Target
 from ..read.node import Node
 from ..read.reader import Reader
 from ..runtime.declarations import Api, Operation, Schema, Scheme, Security, variable_suffix
@@ -66,6 +67,11 @@ class Raw:
     def route(self) -> str:
         return f"{self.entry.origin.method} {self.entry.origin.path}"
 
+    @property
+    def target(self) -> Target:
+        target = Target.of(self.entry)
+        return dataclasses.replace(target, names=(self.name, *target.names))
+
 
 class Apis:
     def __init__(self, manifest: Manifest, reader: Reader, findings: Findings) -> None:
@@ -116,13 +122,24 @@ class Apis:
                 message = f'"{other}" and "{name}" would both read MCP_UPSTREAM_URL_{variable_suffix(name)}'
                 self._findings.error(source.entry.at.place, "name-clash", message, "rename one of them")
 
-    def exposed(self, selection: Selection) -> Iterator[Raw]:
-        """The operations that pass both the manifest's filters and the command line's."""
+    def offered(self) -> Iterator[Raw]:
+        """The operations that pass the manifest's filters."""
         for source in self.sources.values():
             if source.description:
                 for entry in admitted(source.entry, source.description.entries, self._findings):
-                    if selection.admits(entry):
-                        yield source.index[f"{entry.origin.method} {entry.origin.path}"]
+                    yield source.index[f"{entry.origin.method} {entry.origin.path}"]
+
+    def documented(self, method: str, path: str) -> Raw | None:
+        """The operation that a request is one of, whatever its placeholders are called or filled with."""
+        segments = path.split("/")
+        found = [
+            raw
+            for raw in self.operations.values()
+            if raw.entry.origin.method == method
+            and len(theirs := raw.entry.origin.path.split("/")) == len(segments)
+            and all(a == b or "{" in a for a, b in zip(theirs, segments, strict=True))
+        ]
+        return min(found, key=lambda raw: raw.entry.origin.path.count("{"), default=None)
 
     def candidates(self, api: str, at: Node) -> list[Source]:
         """The APIs that an entry with this `api` could mean."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..findings import Findings
@@ -12,7 +12,10 @@ from .mistakes import nearest, suggesting
 
 
 class Files:
-    def __init__(self, manifest: Node, findings: Findings, on_input: Callable[[str], None]) -> None:
+    def __init__(
+        self, manifest: Node, findings: Findings, on_input: Callable[[str], None], roots: Sequence[Path]
+    ) -> None:
+        self._roots = roots
         self._address = Address.of(manifest.document.uri)
         self._findings = findings
         self._on_input = on_input
@@ -22,7 +25,7 @@ class Files:
         """Whatever is read here is published with the server, so it must lie where its author can see it."""
         if self._address.remote:
             self._refuse(
-                at, f'a manifest from a URL cannot use the file "{name}"', "download both, and read them first"
+                at, f'a manifest from a URL cannot use the local path "{name}"', "download both, and read them first"
             )
             return None
         if "\0" in name or "://" in name:
@@ -30,7 +33,7 @@ class Files:
             return None
         folder = self._address.path.parent
         real = Path(os.path.realpath(folder / name))
-        if not any(real.is_relative_to(os.path.realpath(each)) for each in (folder, Path.cwd())):
+        if not any(real.is_relative_to(os.path.realpath(each)) for each in (folder, Path.cwd(), *self._roots)):
             message = f'"{name}" is outside the working directory and the manifest\'s folder'
             self._refuse(at, message, "move it beside the manifest")
             return None
@@ -49,6 +52,15 @@ class Files:
         siblings = [each.name for each in path.parent.glob("*") if each.name != path.name]
         help = suggesting(nearest(path.name, siblings), "a path is relative to the manifest")
         self._findings.error(at.place, "unreadable", f"cannot read {at.value}: {cause}", help)
+        return None
+
+    def folder(self, name: str, at: Node) -> Path | None:
+        """Locate a folder that must exist."""
+        if (path := self.locate(name, at)) is None or path.is_dir():
+            return path
+        siblings = [each.name for each in self._address.path.parent.glob("*/")]
+        help = suggesting(nearest(name, siblings), "a path is relative to the manifest")
+        self._findings.error(at.place, "unreadable", f'there is no folder "{name}"', help)
         return None
 
     def dependencies(self, requirements: tuple[str, ...], at: Node) -> tuple[str, ...]:

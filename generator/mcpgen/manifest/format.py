@@ -248,6 +248,7 @@ class Manifest(Entry):
     catalog: CatalogChoice = key("List every tool (full), four that search them (search), or go by size.", "auto")
     handlers: str = key("The Python file of handlers, beside this one. A build writes it if it is missing.", "")
     dependencies: tuple[Dependency, ...] = key("The packages that the handlers import.", ())
+    templates: str = key("A folder of templates that replace, extend or add to the built-in ones.", "")
     apis: dict[str, ApiEntry] = key("The upstream APIs, by name.", {})
     tools: dict[str, ToolEntry] = key("Tools by name. Each has one of operation, http and handler.", {})
     resources: dict[str, ResourceEntry] = key("Resources by name. Each has one of operation, file and handler.", {})

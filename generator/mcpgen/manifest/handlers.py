@@ -2,8 +2,8 @@
 
 import ast
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..findings import Findings, Place
@@ -12,6 +12,7 @@ from ..read.node import Node, Position
 from ..runtime.declarations import File
 from ..runtime.handler import python_name
 from .awaits import unawaited
+from .calls import CallGraph, CallSite, Code
 from .files import Files
 from .mistakes import nearest
 from .scaffold import heading, scaffold
@@ -21,18 +22,12 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass(frozen=True)
-class CallSite:
-    """A `ctx.call("name", ...)` in the handlers file."""
-
-    name: str
-    place: Place
-
-
-@dataclass(frozen=True)
 class Handlers:
     file: File | None = None
     scaffold: str | None = None
     calls: tuple[CallSite, ...] = ()
+    code: Mapping[str, Code] = field(default_factory=dict)
+    """What each function that the manifest names can run."""
 
 
 def load_handlers(name: str, at: Node, uses: Sequence[Use], files: Files, findings: Findings) -> Handlers:
@@ -51,7 +46,9 @@ def load_handlers(name: str, at: Node, uses: Sequence[Use], files: Files, findin
     module.check_awaits()
     for use in uses:
         module.check(use)
-    return Handlers(File(path.name, data), calls=tuple(module.calls()))
+    graph = module.call_graph(functions := [use.function for use in uses])
+    code = {function: graph.reached_from(function) for function in functions}
+    return Handlers(File(path.name, data), calls=tuple(graph.whole.calls), code=code)
 
 
 def _check_keywords(use: Use, findings: Findings) -> None:
@@ -126,14 +123,8 @@ class _Module:
         sibling = self._path.with_name(f"{module.partition('.')[0]}.py")
         return module.startswith(".") or (sibling != self._path and sibling.is_file())
 
-    def calls(self) -> Iterator[CallSite]:
-        """Only a call on a parameter can be one on the context: `subprocess.call("ls")` is not."""
-        parameters = {node.arg for node in ast.walk(self._tree) if isinstance(node, ast.arg)}
-        for node in ast.walk(self._tree):
-            match node:
-                case ast.Call(ast.Attribute(receiver, "call"), [ast.Constant(str(name)) as literal, *_]):
-                    if ast.unparse(receiver).rpartition(".")[2] in parameters | {"ctx"}:
-                        yield CallSite(name, self._place(literal))
+    def call_graph(self, handlers: Sequence[str]) -> CallGraph:
+        return CallGraph(self._tree, handlers, self._place)
 
 
 def _modules(node: ast.Import | ast.ImportFrom) -> list[str]:

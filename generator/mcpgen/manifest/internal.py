@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from ..findings import Findings
 from ..read.node import Node
 from ..runtime.declarations import Operation, Poll, Tool
-from .apis import Apis, Source
+from .apis import Apis, Raw, Source
+from .calls import CallSite
 from .format import PollEntry
-from .handlers import CallSite
 from .mistakes import unknown
 from .names import prefixed
 
@@ -21,6 +21,8 @@ class Internal:
         self._tools = tools
         self._findings = findings
         self.operations: dict[str, Operation] = {}
+        self.raws: dict[str, Raw] = {}
+        """The OpenAPI operation behind each of `operations` that is no tool of the manifest."""
 
     def reader(self, reference: str, sources: Sequence[Source], at: Node) -> Operation | None:
         """The operation of an API, or else the manifest's tool, that runs with no one there to confirm it."""
@@ -32,6 +34,8 @@ class Internal:
             operation = self._apis.needed(raw, at.place)
             if operation and raw.name in self._tools:
                 operation = replace(operation, name=prefixed("raw", raw.name, {*self._tools, *self._apis.operations}))
+            if operation:
+                self.raws[operation.name] = raw
         else:
             return None
         if not isinstance(operation, Operation):
@@ -58,6 +62,7 @@ class Internal:
         if raw := self._apis.operations.get(call.name):
             if operation := self._apis.needed(raw, call.place):
                 self.operations.setdefault(raw.name, operation)
+                self.raws[raw.name] = raw
             return
         sources = self._apis.sources.values()
         if meant := [source.index[call.name].name for source in sources if call.name in source.index]:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from ..findings import Findings, Place, Severity, SpecError
+from ..findings import Findings, Place, SpecError
 from ..model import Origin, Project, file_name
 from ..openapi.names import given_package_name, package_name
 from ..openapi.select import Selection
@@ -15,6 +16,7 @@ from ..runtime.catalog.gateway import GATEWAY
 from ..runtime.declarations import Cache, Operation, Schema, Server, Tool, XmlBody
 from ..runtime.schemas import standalone
 from .apis import Apis, Raw
+from .drift import DriftChecker
 from .examples import lower_examples
 from .files import Files
 from .format import Manifest, PollEntry
@@ -22,15 +24,18 @@ from .handlers import load_handlers
 from .internal import Internal
 from .prompts import lower_prompt
 from .resources import lower_cache, lower_resources
+from .selection import Selector
 from .shapes import decode, shape_of
 from .syntax import FORMAT_VERSION
 from .tools import Draft, draft, finished
 from .uses import find_uses
 
 
-def lower(root: Node, reader: Reader, findings: Findings, name: str | None, selection: Selection) -> Project:
+def lower(
+    root: Node, reader: Reader, findings: Findings, name: str | None, selection: Selection, roots: Sequence[Path]
+) -> Project:
     manifest = _decode(root, findings)
-    apis, files = Apis(manifest, reader, findings), Files(root, findings, reader.on_input)
+    apis, files = Apis(manifest, reader, findings), Files(root, findings, reader.on_input, roots)
     drafts = {name: found for name, entry in manifest.tools.items() if (found := draft(name, entry, apis, findings))}
     definitions = apis.definitions()
     named = {name: finished(each, definitions, findings) for name, each in drafts.items()}
@@ -39,7 +44,10 @@ def lower(root: Node, reader: Reader, findings: Findings, name: str | None, sele
         for name, tool in named.items()
         for example in lower_examples(tool, drafts[name].entry, definitions, findings)
     ]
-    raws = list(_exposed(manifest, apis, drafts.values(), selection, findings))
+    offered = list(apis.offered())
+    raws = list(
+        _exposed(manifest, [raw for raw in offered if selection.selects(raw.target)], drafts.values(), findings)
+    )
     exposed = {raw.name: tool for raw in raws if (tool := apis.lower(raw))}
 
     internal = Internal(apis, dict.fromkeys(manifest.tools) | named, findings)
@@ -53,10 +61,8 @@ def lower(root: Node, reader: Reader, findings: Findings, name: str | None, sele
 
     hidden = {name: tool for name, tool in named.items() if manifest.tools[name].hidden and isinstance(tool, Operation)}
     tools = [*exposed.values(), *(tool for name, tool in named.items() if name not in hidden)]
-    if not (tools or resources or prompts or any(each.severity is Severity.ERROR for each in findings)):
-        help = "add an openapi document under apis, widen its filters, or add a tool"
-        findings.error(root.place, "no-operations", "the manifest gives no tool, resource or prompt", help)
     dependencies = files.dependencies(manifest.dependencies, root["dependencies"])
+    templates = files.folder(manifest.templates, root["templates"]) if manifest.templates else None
     security = apis.finish()
     server = Server(
         name=_package(manifest, name, findings),
@@ -72,16 +78,28 @@ def lower(root: Node, reader: Reader, findings: Findings, name: str | None, sele
         prompts=prompts,
     )
     findings.raise_errors()
+    behind = (
+        {raw.name: raw for raw in raws} | internal.raws | {name: each.raw for name, each in drafts.items() if each.raw}
+    )
+    if selection.include or selection.exclude:
+        server = Selector(server, behind, handlers, apis, selection).apply(manifest, offered, findings)
+    if not (server.tools or server.resources or server.prompts):
+        help = "add an openapi document under apis, widen the filters, or add a tool"
+        findings.error(root.place, "no-operations", "the manifest gives no tool, resource or prompt", help)
+        raise SpecError(*findings)
+    usages = DriftChecker(server, behind, handlers, apis, findings).check(manifest)
     return Project(
         replace(server, definitions=_reached((*server.tools, *server.internal), apis.definitions())),
         file_name(root),
         inputs=(*reader.inputs, *files.inputs),
         origins=_origins(raws, drafts, server),
         from_manifest=True,
-        examples=tuple(examples),
+        examples=tuple(each for each in examples if any(tool.name == each.tool for tool in server.tools)),
         handlers=handlers.file,
         scaffold=handlers.scaffold,
         dependencies=dependencies,
+        templates=templates,
+        usages=usages,
     )
 
 
@@ -109,13 +127,11 @@ def _package(manifest: Manifest, name: str | None, findings: Findings) -> str:
     return package_name(manifest.name)
 
 
-def _exposed(
-    manifest: Manifest, apis: Apis, drafts: Iterable[Draft], selection: Selection, findings: Findings
-) -> Iterator[Raw]:
+def _exposed(manifest: Manifest, selected: Iterable[Raw], drafts: Iterable[Draft], findings: Findings) -> Iterator[Raw]:
     """The operations that become tools as they are."""
     drafted = {each.tool.name: each.raw for each in drafts}
     replaced = set(drafted.values())
-    for raw in apis.exposed(selection):
+    for raw in selected:
         if raw in replaced:
             continue
         if raw.name in drafted:

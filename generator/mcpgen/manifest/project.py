@@ -1,5 +1,8 @@
 """Tells a manifest from an OpenAPI document, and lowers it."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from ..findings import Findings
 from ..model import Project
 from ..openapi.select import Selection
@@ -18,10 +21,16 @@ def is_manifest(root: Node) -> bool:
 
 
 def lower_manifest(
-    root: Node, reader: Reader, findings: Findings, *, name: str | None, selection: Selection
+    root: Node,
+    reader: Reader,
+    findings: Findings,
+    *,
+    name: str | None,
+    selection: Selection,
+    roots: Sequence[Path] = (),
 ) -> Project:
     """Raises SpecError, with every error of the manifest."""
     # Every build asks is_manifest, and only some need the rest.
     from .lowering import lower
 
-    return lower(root, reader, findings, name, selection)
+    return lower(root, reader, findings, name, selection, roots)

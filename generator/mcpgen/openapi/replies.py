@@ -1,15 +1,27 @@
 """Reads what an operation's successful responses look like."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
-from ..model import Origin
+from ..findings import Findings
+from ..model import UNKNOWN, Origin, ValueType, union
 from ..read.node import BrokenRef, Node
+from .components import Components
+from .json_types import JSON_TYPES
 from .loose import strings
 from .media import Kind, kind_of, media_entries, ranked
 from .shapes import Shape, Shapes
 
 _MANY_FIELDS = 20
+_MORE_FIELDS = (
+    "patternProperties",
+    "if",
+    "dependentSchemas",
+    "unevaluatedProperties",
+    "x-kubernetes-preserve-unknown-fields",
+)
 
 
 @dataclass(frozen=True)
@@ -19,6 +31,8 @@ class Success:
     """Of the first JSON reply."""
     headers: frozenset[str]
     """In lower case."""
+    schemas: tuple[Node, ...] = ()
+    """Of every JSON reply."""
 
 
 def read_success(origin: Origin) -> Success:
@@ -43,7 +57,7 @@ def read_success(origin: Origin) -> Success:
     schema = next((each for each in schemas if each.value), None)
     if schema and schema["type"].value == "file":
         return Success(None, None, frozenset(headers))
-    return Success(_accept(ranked(offered or produces)), schema, frozenset(headers))
+    return Success(_accept(ranked(offered or produces)), schema, frozenset(headers), tuple(schemas))
 
 
 def _may_be_json(media_type: str) -> bool:
@@ -59,6 +73,83 @@ def _accept(offered: list[str]) -> str | None:
     if not offered or any(map(_may_be_json, offered)):
         return None
     return ", ".join(offered)
+
+
+class ReplyTypes:
+    """The types of documented replies. An object has the fields that it lists, unless its schema provides for more."""
+
+    def __init__(self) -> None:
+        self._shapes: dict[object, Shapes] = {}
+
+    def of(self, origin: Origin) -> ValueType:
+        root = origin.root
+        if (shapes := self._shapes.get(id(root))) is None:
+            shapes = self._shapes[id(root)] = Shapes(root, Components(root), Findings())
+        return union([_value_type(shapes, "", each) for each in read_success(origin).schemas])
+
+
+def _value_type(shapes: Shapes, path: str, *nodes: Node) -> ValueType:
+    shape = shapes.of(*nodes)
+    alternatives = list(_alternatives(shapes, shape, set()))
+    # The alternatives of an object with fields often only say which of them are required.
+    alternatives = [each for each in alternatives if each.types or not (shape.types and each.required)]
+    own = [shape] if shape.properties or shape.items or not alternatives else []
+    value = union([_plain_type(shapes, path, each, shape.types) for each in (*own, *alternatives)])
+    return value if value.types else replace(value, path=path)
+
+
+def _alternatives(shapes: Shapes, shape: Shape, seen: set[object]) -> Iterator[Shape]:
+    for node in (each for group in shape.choices for each in group):
+        if node.identity not in seen:
+            seen.add(node.identity)
+            if (each := shapes.of(node)).properties or not each.choices:
+                yield each
+            yield from _alternatives(shapes, each, seen)
+
+
+def _plain_type(shapes: Shapes, path: str, shape: Shape, inherited: list[str]) -> ValueType:
+    """The type of a schema without its alternatives."""
+    values, prefix = shape.values, f"{path}." if path else ""
+    enum = [values["const"]] if "const" in values else values.get("enum")
+    enum = enum if isinstance(enum, list) and enum else None
+    implied = {JSON_TYPES[type(each)] for each in enum or () if each is not None and type(each) in JSON_TYPES}
+    if (
+        not (types := {*(shape.types or inherited or implied), *["object"] * bool(shape.properties)})
+        or shape.incomplete
+    ):
+        return UNKNOWN
+    fields = dict.fromkeys(shape.required if "object" in types else (), ()) | shape.properties
+    is_reference = shape.targets and shape.node.value == {"$ref": shape.node["$ref"].value}
+    others = None
+    if isinstance(values.get("additionalProperties"), dict) and not shape.properties:
+        others = partial(_value_type, shapes, f"{prefix}*", shape["additionalProperties"])
+    elif "object" in types and _has_more_fields(shape):
+        others = partial(ValueType)
+    return ValueType(
+        types=frozenset(types),
+        fields={
+            name: cache(partial(_value_type, shapes, prefix + name, *nodes)) if nodes else UNKNOWN.itself
+            for name, nodes in fields.items()
+        },
+        others=others,
+        item=partial(_value_type, shapes, f"{path}[]", *shape.items)
+        if shape.items and "prefixItems" not in values
+        else UNKNOWN.itself,
+        enum=None if enum is None or values.get("x-extensible-enum") else tuple(enum),
+        path=path,
+        schemas=frozenset({(shape.targets[0] if is_reference else shape.node).identity}),
+    )
+
+
+def _has_more_fields(shape: Shape) -> bool:
+    values = shape.values
+    if not shape.properties or values.get("additionalProperties", False) is not False:
+        return not shape.is_empty_object
+    # A base with a discriminator stands for all the schemas that extend it.
+    base = shape.owners.get("discriminator")
+    if base and not shape.choices and all(name in base["properties"] for name in shape.properties):
+        return True
+    return any(values.get(keyword) for keyword in _MORE_FIELDS)
 
 
 def lists_in(shape: Shape, shapes: Shapes) -> list[str]:

@@ -13,6 +13,31 @@ _PATH_WILDCARDS = {"/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 @dataclass(frozen=True)
+class Target:
+    """What a filter is matched against: an operation, a tool, or a request of a handler."""
+
+    names: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    method: str | None = None
+    """None where it is known only at run time, as is `path`."""
+    path: str | None = None
+    deprecated: bool = False
+    note: str = ""
+    """Where the method comes from, if not from a request."""
+
+    @classmethod
+    def of(cls, entry: Entry) -> Self:
+        origin = entry.origin
+        return cls((entry.name, entry.operation_id), entry.tags, origin.method, origin.path, entry.deprecated)
+
+    @property
+    def summary(self) -> str:
+        if self.note or (self.method and self.path):
+            return self.note or f"it can send {self.method} {self.path}"
+        return f"it can send a request whose {'path' if self.method else 'method'} is known only at run time"
+
+
+@dataclass(frozen=True)
 class Filter:
     """Globs, all of which must match. In a path `*` stays within a segment, and `**` does not."""
 
@@ -45,12 +70,17 @@ class Filter:
         return ",".join(f"{key}:{value}" for key, value in terms.items() if value is not None)
 
     def matches(self, entry: Entry) -> bool:
+        return self.selects(Target.of(entry))
+
+    def selects(self, target: Target, *, if_unknown: bool = False) -> bool:
+        """Whether every term matches. `if_unknown` is the answer for a method or a path that the target lacks."""
+        methods, paths = ([] if each is None else [each] for each in (target.method, target.path))
         return (
-            self.deprecated in (None, entry.deprecated)
-            and _any_match(self.tag, entry.tags, flags=re.IGNORECASE)
-            and _any_match(self.method, [entry.origin.method], flags=re.IGNORECASE)
-            and _any_match(self.operation, [entry.name, entry.operation_id])
-            and _any_match(self.path, [entry.origin.path], _PATH_WILDCARDS)
+            self.deprecated in (None, target.deprecated)
+            and _any_match(self.tag, target.tags, flags=re.IGNORECASE)
+            and _any_match(self.operation, target.names)
+            and (_any_match(self.method, methods, flags=re.IGNORECASE) or (if_unknown and not methods))
+            and (_any_match(self.path, paths, _PATH_WILDCARDS) or (if_unknown and not paths))
         )
 
 
@@ -72,8 +102,13 @@ class Selection:
     exclude: Sequence[Filter] = ()
 
     def admits(self, entry: Entry) -> bool:
-        included = not self.include or any(each.matches(entry) for each in self.include)
-        return included and not any(each.matches(entry) for each in self.exclude)
+        return self.selects(Target.of(entry))
+
+    def selects(self, target: Target) -> bool:
+        return self.includes(target) and not any(each.selects(target) for each in self.exclude)
+
+    def includes(self, target: Target) -> bool:
+        return not self.include or any(each.selects(target) for each in self.include)
 
     def idle(self, entries: Sequence[Entry]) -> Iterator[Filter]:
         """The filters that match none of `entries`."""

@@ -17,14 +17,19 @@ class Watch:
     """Polls by path, which survives editors that replace a file, and works on mounted and shared folders."""
 
     def __init__(self, templates: Path | None) -> None:
-        self._templates = templates
+        self._folders = [templates] if templates else []
         self._inputs: dict[Path, Stamp] = {}
-        self._template_stamps = self._stamp_templates()
+        self._template_stamps = _stamp_folders(self._folders)
 
     def add(self, uri: str) -> None:
         """Call this before the file is read, so that an edit made during the build counts as a change."""
-        if not (address := Address.of(uri)).remote:
-            self._inputs[address.path] = _stamp(address.path)
+        if (address := Address.of(uri)).remote:
+            return
+        self._inputs[address.path] = _stamp(address.path)
+        if self._inputs[address.path] is None:
+            # A manifest's folder of templates, or what may become that.
+            self._folders.append(address.path)
+            self._template_stamps |= _stamp_folders([address.path])
 
     async def changed(self) -> None:
         """Returns once something has changed and the writing has stopped."""
@@ -34,14 +39,15 @@ class Watch:
             await asyncio.sleep(_POLL_SECONDS)
 
     def _look(self) -> tuple[dict[Path, Stamp], dict[Path, Stamp]]:
-        return {path: _stamp(path) for path in self._inputs}, self._stamp_templates()
+        return {path: _stamp(path) for path in self._inputs}, _stamp_folders(self._folders)
 
-    def _stamp_templates(self) -> dict[Path, Stamp]:
-        try:
-            return {path: _stamp(path) for path in files_under(self._templates).values()} if self._templates else {}
-        except OSError:
-            # A folder went away while it was being listed.
-            return {}
+
+def _stamp_folders(folders: list[Path]) -> dict[Path, Stamp]:
+    try:
+        return {path: _stamp(path) for folder in folders for path in files_under(folder).values()}
+    except (OSError, ValueError):
+        # A folder went away while it was being listed.
+        return {}
 
 
 def _stamp(path: Path) -> Stamp:

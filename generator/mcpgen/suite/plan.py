@@ -12,6 +12,7 @@ from ..runtime.schemas import mirrored
 from ..runtime.upstream.variables import is_absolute
 from .arguments import ArgumentMaker, NoArguments
 from .credentials import Keyring
+from .drift import drift_tests
 from .features import file_test, listing_test, operation_test, prompt_tests
 from .live import Promises
 from .source import as_documented, scheme_as_documented
@@ -62,7 +63,7 @@ class _Planner:
         self._starts_unset = all(is_absolute(api.base_url) for api in server.apis)
 
     def plan(self) -> Suite:
-        server = self._server
+        server, usages = self._server, self._project.usages
         tests, entries, live = {}, {}, {}
         for declared in server.tools:
             tool, subject = self._documented(declared), None
@@ -71,12 +72,23 @@ class _Planner:
                 own = tuple(tool_tests(subject))
             except NoArguments as obstacle:
                 own = (Test("", skip=f"no arguments could be made for {tool.name}: {obstacle}"),)
-            tests[tool.name] = (*own, *self._example_tests(tool))
+            tests[tool.name] = (
+                *own,
+                *drift_tests(usages.get(("tool", tool.name)), subject),
+                *self._example_tests(tool),
+            )
             entries[tool.name] = self._entry(tool, subject)
             if isinstance(tool, Operation) and tool.hints.read_only and not tool.confirm:
                 live[tool.name] = self._probe(tool, subject)
         resources = {each.name: tuple(self._resource_tests(each)) for each in server.resources}
-        prompts = {each.name: (*prompt_tests(each), *self._reminder(each.function)) for each in server.prompts}
+        prompts = {
+            each.name: (
+                *prompt_tests(each),
+                *self._reminder(each.function),
+                *drift_tests(usages.get(("prompt", each.name))),
+            )
+            for each in server.prompts
+        }
         return Suite(tests, resources, prompts, self._expected(entries), live)
 
     def _api_of(self, operation: Operation) -> str:
@@ -109,6 +121,7 @@ class _Planner:
     def _resource_tests(self, resource: Resource) -> Iterator[Test]:
         yield listing_test(resource)
         yield from self._reminder(resource.function)
+        yield from drift_tests(self._project.usages.get(("resource", resource.uri)))
         if resource.file:
             yield file_test(resource, resource.file)
         for operation in self._server.internal:
