@@ -37,6 +37,7 @@ COMMANDS = {
     "workers": ["-m", "api", "--workers", "2", "--port"],
     "uvicorn": ["-m", "uvicorn", "api.app:app", "--port"],
     "mounted": ["-c", HOST_APP],
+    "included": ["-c", HOST_APP.replace('mount("/", app)', "include_router(app.router)")],
 }
 
 
