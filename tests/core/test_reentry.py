@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from mcpgen.runtime.errors import FORBIDDEN, RpcError
 from mcpgen.runtime.handler import ToolError, form
+from mcpgen.runtime.rounds.branches import tracking_tasks
 from mcpgen.runtime.rounds.dialogue import Dialogue, Record
 from mcpgen.runtime.running import functions
 from support.client import FORMS, YES, accept, text_of
@@ -52,11 +53,12 @@ def test_concurrent_branches_each_get_their_own_outcomes_once(workers, stamped):
                 for item in items:
                     await asyncio.gather(step("read", item), step("note", item))
                     await step("write", item)
-                    dialogue.confirm(f"Delete {item}?")
+                    await dialogue.confirm(f"Delete {item}?")
                     await step("delete", item)
 
             items = iter(range(6))
-            return await asyncio.gather(*(work() for _ in range(workers)))
+            with tracking_tasks():
+                return await asyncio.gather(*(work() for _ in range(workers)))
 
         record = Record()
         while True:
@@ -110,11 +112,11 @@ def test_a_branch_that_outlives_its_round_leaves_the_questions_alone():
     async def play():
         async def late():
             await asyncio.sleep(0)
-            dialogue.confirm("Late?")
+            await dialogue.confirm("Late?")
 
         async def handler():
             branches.append(asyncio.create_task(late()))
-            dialogue.confirm("Early?")
+            await dialogue.confirm("Early?")
 
         dialogue, branches = Dialogue(Record(), FORMS, {}), []
         await dialogue.run(handler)

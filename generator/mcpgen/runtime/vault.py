@@ -18,7 +18,7 @@ _NONCE = bytes(12)
 
 def digest(value: Json) -> str:
     """The same for equal JSON, whatever the order of its keys."""
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted", enc_hook=float)).hexdigest()
 
 
 class Vault:

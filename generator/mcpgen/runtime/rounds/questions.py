@@ -43,6 +43,14 @@ def _schema(field: Field) -> Schema:
     raise TypeError(f"a form's field is str, int, float, bool, a list of choices or a JSON Schema, not {field!r}")
 
 
+def confirmation(message: str) -> JsonObject:
+    return form(legible(message), {"confirm": {"type": "boolean", "title": "Go ahead"}})
+
+
+def confirmed(response: JsonObject) -> bool:
+    return response["action"] == "accept" and response["content"]["confirm"] is True
+
+
 def visit(message: str, url: str) -> JsonObject:
     return {"method": ELICIT, "params": {"mode": "url", "message": message, "url": url}}
 

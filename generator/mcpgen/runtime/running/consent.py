@@ -20,23 +20,24 @@ _LONGEST_WHOLE = 20_000
 _LONG_VALUE = re.compile(r'["&\n][^"&\n]{2000,}+')
 
 
-def ask_for(tool: Tool, names: Sequence[str], definitions: Definitions, dialogue: Dialogue) -> JsonObject:
+async def ask_for(tool: Tool, names: Sequence[str], definitions: Definitions, dialogue: Dialogue) -> JsonObject:
     schemas = {name: argument_schema(tool, name, definitions) for name in names}
     fields = {name: _field(schema) | {"title": tool.ask[name]} for name, schema in schemas.items()}
     question = questions.form("\n".join(tool.ask[name] for name in names), fields)
     if not dialogue.can_ask(question):
         needed = " ".join(f'Give the argument "{name}": {tool.ask[name]}' for name in names)
         raise ToolError(f"{needed} Ask the user if you do not know.")
-    if (values := questions.accepted(question, dialogue.ask(question, tool.name))) is None:
+    if (values := questions.accepted(question, await dialogue.ask(question, tool.name))) is None:
         raise ToolError(f"The user did not answer, so {tool.name} did not run.")
     return {name: _choices(schemas[name]).get(value, value) for name, value in values.items()}
 
 
-def obtain(confirm: Confirm, label: str, arguments: JsonObject, request: str, dialogue: Dialogue) -> None:
+async def obtain(confirm: Confirm, label: str, arguments: JsonObject, request: str, dialogue: Dialogue) -> None:
     """Returns only if the user agreed to `request`, which is shown whatever the message says."""
     quotes = {name: _quoted(arguments.get(name)) for name in placeholders(confirm.message)}
     headline = fill(confirm.message, quotes) or f"Run {label}? It may not be possible to undo."
-    if not dialogue.confirm(f"{headline}\n\n{_abridged(request)}".rstrip(), [label, arguments], confirm.expires):
+    message = f"{headline}\n\n{_abridged(request)}".rstrip()
+    if not await dialogue.confirm(message, [label, arguments], confirm.expires, label):
         raise ToolError(f"The user did not confirm, so {label} did not run.")
 
 

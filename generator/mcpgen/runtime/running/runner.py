@@ -17,6 +17,7 @@ from ..handler import AdhocRequest, Context
 from ..placeholders import spelled
 from ..production import audit
 from ..results import select
+from ..results.documents import encode
 from ..results.output import OutputSchemas
 from ..results.pages import PAGE, Pager
 from ..results.run import page_result
@@ -91,20 +92,29 @@ class Runner:
         return Job(tool, arguments, self._upstreams.prepare(tool, arguments), selection, page)
 
     def clear(self, tool: Tool, arguments: JsonObject, call: Call) -> Job:
-        """`check`, and the tool's questions. Raises InputRequired until they are answered."""
+        """Run `prepare` outside a handler, where no other branch exists for it to wait for."""
+        try:
+            self.prepare(tool, arguments, call).send(None)
+        except StopIteration as done:
+            job: Job = done.value
+            return job
+        raise RuntimeError("a question outside a handler had to wait")
+
+    async def prepare(self, tool: Tool, arguments: JsonObject, call: Call) -> Job:
+        """Check the arguments, and ask the tool's questions. Raises InputRequired until they are answered."""
         if pending := [name for name in tool.ask if arguments.get(name) is None]:
             given = {name: value for name, value in arguments.items() if name not in (*pending, select.SELECT, PAGE)}
             self._validators.check(tool, given, pending)
-            arguments = arguments | consent.ask_for(tool, pending, self._server.definitions, call.dialogue)
+            arguments = arguments | await consent.ask_for(tool, pending, self._server.definitions, call.dialogue)
         job = self.check(tool, arguments)
-        self._confirm(job, call)
+        await self._confirm(job, call)
         return job
 
     def describe(self, job: Job) -> str:
         """What the job will do, for a person to read."""
         if isinstance(job.tool, Operation) and job.request:
             return self._upstreams.describe(job.tool, job.request)
-        return f"{job.tool.name} {msgspec.json.encode(job.arguments).decode()}"
+        return f"{job.tool.name} {encode(job.arguments).decode()}"
 
     async def send(self, job: Job, caller: Caller) -> ToolResult:
         tool, request = job.tool, job.request
@@ -114,7 +124,7 @@ class Runner:
         return self._outputs.fit(tool, result) if tool.output else result
 
     async def run(self, tool: Tool, arguments: JsonObject, call: Call) -> ToolResult:
-        return await self.perform(self.clear(tool, arguments, call), call)
+        return await self.perform(await self.prepare(tool, arguments, call), call)
 
     async def perform(self, job: Job, call: Call) -> ToolResult:
         if not isinstance(job.tool, Handler):
@@ -131,17 +141,21 @@ class Runner:
 
     async def invoke(self, function: str, arguments: JsonObject, call: Call) -> Json:
         """Run a handler on behalf of a client."""
-        return await self._functions.call(function, Context(self, call), arguments)
+        journal = call.dialogue.journal
+        journal.given.append(arguments)
+        value = await self._functions.call(function, Context(self, call), arguments)
+        journal.check_values(value)
+        return value
 
     async def call(self, name: str, arguments: JsonObject, call: Call) -> Json:
         if (tool := self._callable.get(name)) is None:
             raise LookupError(f"there is no tool or operation called {name!r}")
         require_scopes(call.caller, tool.scopes)
-        job = self.clear(tool, arguments, call)
+        job = await self.prepare(tool, arguments, call)
         if not isinstance(tool, Handler):
             return await self._step(job, call)
         inner = msgspec.structs.replace(call, confirmed=call.confirmed or tool.confirm is not None)
-        return await self.invoke(tool.function, job.arguments, inner)
+        return await self._functions.call(tool.function, Context(self, inner), job.arguments)
 
     async def request(self, api: str, request: AdhocRequest, call: Call) -> Json:
         names = [each.name for each in self._server.apis]
@@ -149,7 +163,7 @@ class Runner:
             raise LookupError(f"api= must be one of the manifest's APIs: {', '.join(names) or 'it has none'}")
         operation, arguments = adhoc_operation(api if len(names) > 1 else "", request)
         job = Job(operation, arguments, self._upstreams.prepare(operation, arguments))
-        self._confirm(job, call)
+        await self._confirm(job, call)
         return await self._step(job, call)
 
     async def once(self, function: partial[Json], call: Call) -> Json:
@@ -162,12 +176,17 @@ class Runner:
             with reported(name):
                 return await self._functions.run(function)
 
-        return await call.dialogue.journal.step(name, repr((function.args, function.keywords)), action, writes=True)
+        given = (function.args, function.keywords)
+        try:
+            inputs = msgspec.to_builtins(given, enc_hook=repr, str_keys=True, order="deterministic")
+        except (TypeError, ValueError, RecursionError):
+            inputs = repr(given)
+        return await call.dialogue.journal.step(name, inputs, action, writes=True, legacy=repr(given))
 
-    def _confirm(self, job: Job, call: Call) -> None:
+    async def _confirm(self, job: Job, call: Call) -> None:
         label = job.tool.name or job.tool.title
-        if job.tool.confirm and self.confirms and not call.confirmed and label not in call.covered:
-            consent.obtain(job.tool.confirm, label, job.arguments, self.describe(job), call.dialogue)
+        if job.tool.confirm and self.confirms and not call.confirmed and not call.dialogue.journal.is_covered(label):
+            await consent.obtain(job.tool.confirm, label, job.arguments, self.describe(job), call.dialogue)
 
     @cached_property
     def _polling(self) -> "Polling":
@@ -203,7 +222,7 @@ class Runner:
     def _result(self, value: Json, tool: Handler) -> ToolResult:
         if isinstance(value, ToolResult):
             # A copy to stamp, as the handler may keep its own. Encoding here makes a bad value the handler's fault.
-            structured = value.structured if value.structured is UNSET else Raw(msgspec.json.encode(value.structured))
+            structured = value.structured if value.structured is UNSET else Raw(encode(value.structured))
             return msgspec.structs.replace(value, structured=structured)
         if isinstance(value, Block):
             return ToolResult([value])

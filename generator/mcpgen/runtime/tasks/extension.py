@@ -81,7 +81,7 @@ class Tasks:
         await self._queue.close()
 
     async def _accept(self, tool: Tool, arguments: JsonObject, call: Call) -> JsonObject:
-        job = self._runner.clear(tool, arguments, call)
+        job = await self._runner.prepare(tool, arguments, call)
         if self._queue.exists and await self._queue.length() >= self._settings.task_backlog:
             message = "Too many tasks are waiting (MCP_TASK_BACKLOG), so this one was not taken. Try later."
             raise RpcError(UNAVAILABLE, message, None, {"retry-after": "5"})
