@@ -158,11 +158,10 @@ class Replay:
                     branch.diverged = True
                     return candidates[0]
                 progressed = self._progressed
-                if await self._is_stalled(turns) and progressed == self._progressed:
-                    stalls += 1
-                else:
-                    stalls = 0
+                # Pausing after a stall lets the branches with a better claim go first.
+                if len(self.tree.live) > 1:
                     await _pause(turns := turns + 1)
+                stalls = stalls + 1 if await self._is_stalled(turns) and progressed == self._progressed else 0
             return None
         finally:
             self._contenders -= 1
