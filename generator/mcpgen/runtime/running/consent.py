@@ -36,7 +36,7 @@ async def obtain(confirm: Confirm, label: str, arguments: JsonObject, request: s
     """Returns only if the user agreed to `request`, which is shown whatever the message says."""
     quotes = {name: _quoted(arguments.get(name)) for name in placeholders(confirm.message)}
     headline = fill(confirm.message, quotes) or f"Run {label}? It may not be possible to undo."
-    message = f"{headline}\n\n{_abridged(request)}".rstrip()
+    message = f"{headline}\n\n{abridged(request)}".rstrip()
     if not await dialogue.confirm(message, [label, arguments], confirm.expires, label):
         raise ToolError(f"The user did not confirm, so {label} did not run.")
 
@@ -49,7 +49,7 @@ def _quoted(value: Json) -> str:
     return " ".join(text[:_LONGEST_QUOTE].split()) + "…" * (len(text) > _LONGEST_QUOTE)
 
 
-def _abridged(request: str) -> str:
+def abridged(request: str) -> str:
     """Only the middles of long values go. Cutting the end would let one argument hide those that follow it."""
     if len(request) <= _LONGEST_WHOLE:
         return request

@@ -14,6 +14,7 @@ from ..production import trace_context
 from ..protocol.request import PREFIX, TASKS, Request
 from ..results.pages import PAGE
 from ..results.select import SELECT
+from ..rounds.account import account_digest
 from ..rounds.call import Call
 from ..running.runner import Runner
 from ..settings import Settings
@@ -34,6 +35,7 @@ class Tasks:
         self._settings = settings
         self._runner = runner
         self._tools = {tool.name: tool for tool in server.tools if tool.task}
+        self._account = account_digest(settings)
         self._ledger = Ledger(vault, store)
         self._queue = Queue(queue_name(server, targets, settings), store)
         self.workers = Workers(self._tools, runner, self._ledger, self._queue, settings)
@@ -91,6 +93,7 @@ class Tasks:
             tool=tool.name,
             caller=call.caller.id,
             queue=self._queue.name,
+            account=self._account,
             epoch=await self._ledger.epoch(),
             authorized_until=call.caller.expires,
             created=now,
