@@ -4,6 +4,7 @@ import json
 import socket
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -90,6 +91,14 @@ def test_a_head_past_a_limit_is_refused(server, case):
 
 def test_a_silent_connection_is_closed(server):
     assert exchange(server, b"") == b""
+
+
+def test_a_connection_is_kept_alive_while_in_use_and_closed_once_idle(folder):
+    with run(folder, "uvicorn", "api.app:app", "--timeout-keep-alive", "2") as server, connect(server) as connection:
+        for _ in range(6):
+            connection.sendall(PROBE)
+            time.sleep(0.5)
+        assert connection.makefile("rb").read().count(b"HTTP/1.1 200") == 6
 
 
 def test_large_heads_and_bodies_within_the_limits_are_served(server):

@@ -65,31 +65,47 @@ class LimitedProtocol(HttpToolsProtocol):
     """Seconds for a client to send a request's head, and to read some more of a response."""
     _total_unsent: ClassVar[int] = 0
 
+    # Past 30 attributes in its __dict__, CPython takes a slower way to all of them.
+    __slots__ = (
+        "_idle_since",
+        "_idle_timer",
+        "_read_timer",
+        "_refused",
+        "_room",
+        "_running",
+        "_unparsed",
+        "_unsent",
+        "_write_timer",
+    )
     flow: _Flow
-    _room = _MAX_HEAD
-    """Bytes that may come before the head ends or the body goes on. This bounds trailers and chunk extensions too."""
-    _unparsed = b""
-    _refused = False
-    _unsent = 0
-    _running: RequestResponseCycle | None = None
-    _read_timer: asyncio.TimerHandle | None = None
-    _write_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport)
+        self._room = _MAX_HEAD
+        """Bytes that may come before the head ends or the body goes on. This also bounds trailers."""
+        self._unparsed = b""
+        self._refused = False
+        self._unsent = 0
+        self._running: RequestResponseCycle | None = None
+        self._idle_since = 0.0
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._read_timer: asyncio.TimerHandle | None = None
+        self._write_timer: asyncio.TimerHandle | None = None
         self._set_read_timer(self.timeout, self._head_overdue)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._cancel_read_timer()
         self._stop_watching_writes()
+        if self._idle_timer:
+            self._idle_timer.cancel()
         # uvicorn tells only the last request that it has parsed, which in a pipeline is not the one that runs.
         if self.pipeline and (running := self._running):
             running.disconnected = True
             running.message_event.set()
         super().connection_lost(exc)
 
-    # Requests
+    # Requests. These methods run for each one, and name the base class because super() is slow before Python 3.12.
 
     def data_received(self, data: bytes) -> None:
         if self._refused:
@@ -111,17 +127,26 @@ class LimitedProtocol(HttpToolsProtocol):
         self.headers = self.headers.copy()
         if not self.pipeline:
             self._running = self.cycle
-        super().on_headers_complete()
+        HttpToolsProtocol.on_headers_complete(self)
 
     def on_body(self, body: bytes) -> None:
         self._room = _MAX_HEAD
-        super().on_body(body)
+        HttpToolsProtocol.on_body(self, body)
 
     def on_response_complete(self) -> None:
-        self._running = self.pipeline[-1][0] if self.pipeline else None
-        super().on_response_complete()
-        if self._unparsed and not self.pipeline:
-            self.loop.call_soon(self._parse_for_one_turn)
+        if self.pipeline:
+            self._running = self.pipeline[-1][0]
+            HttpToolsProtocol.on_response_complete(self)
+            if self._unparsed and not self.pipeline:
+                self.loop.call_soon(self._parse_for_one_turn)
+            return
+        # uvicorn would start and cancel a keep-alive timer for each request. One that is renewed on expiry costs less.
+        self.server_state.total_requests += 1
+        self._running, self._idle_since = None, time.monotonic()
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            if not self._idle_timer:
+                self._idle_timer = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
 
     def send_400_response(self, msg: str) -> None:
         if not self._refused:
@@ -147,11 +172,19 @@ class LimitedProtocol(HttpToolsProtocol):
 
     def _parse(self, data: bytes) -> None:
         self._room -= len(data)
-        super().data_received(data)
+        HttpToolsProtocol.data_received(self, data)
         if self._room <= 0 or (self.headers and len(self.headers) > _MAX_HEADERS):
             self._refuse_head()
         elif (not self.cycle or self.cycle.response_complete) and not self._read_timer and self._parsing:
             self._set_read_timer(self.timeout, self._head_overdue)
+
+    def _close_if_idle(self) -> None:
+        self._idle_timer = None
+        if self._parsing and self.cycle.response_complete and not self._read_timer:
+            if (left := self._idle_since + self.timeout_keep_alive - time.monotonic()) > 0:
+                self._idle_timer = self.loop.call_later(left, self._close_if_idle)
+            else:
+                self.transport.close()
 
     def _head_overdue(self) -> None:
         if self.scope and not (self.cycle and self.cycle.scope is self.scope):
