@@ -19,7 +19,8 @@ from mcpgen.runtime.store.choice import open_store
 from mcpgen.runtime.upstream.upstreams import Upstreams
 from mcpgen.runtime.vault import Vault
 
-ARGUMENTS = {"cursor": "string", "page": "integer", "offset": "integer", "limit": "integer"}
+ARGUMENTS = {"cursor": "string", "page": "from one", "offset": "integer", "limit": "integer"}
+SCHEMAS = {"string": {"type": "string"}, "integer": {"type": "integer"}, "from one": {"type": "integer", "minimum": 1}}
 
 
 @dataclass
@@ -53,13 +54,15 @@ class Outcome:
 @pytest.fixture
 def drive(upstream):
     def drive(action, arguments, method="GET", environ=None, **fields):
+        # A tool that takes a page gets notes on paging, which only some tests want.
+        names = ARGUMENTS if arguments or "paginate" in fields else {}
         operation = Operation(
             name="things",
             method=method,
             path="/things",
             hints=WRITES if method == "POST" else READS,
-            input={"type": "object", "properties": {name: {"type": kind} for name, kind in ARGUMENTS.items()}},
-            parameters=(QueryParam("page_token", "cursor"), *map(QueryParam, ("page", "offset", "limit"))),
+            input={"type": "object", "properties": {name: SCHEMAS[kind] for name, kind in names.items()}},
+            parameters=tuple(QueryParam("page_token" if name == "cursor" else name, name) for name in names),
             **fields,
         )
         settings = Settings.read(environ or {})

@@ -53,19 +53,14 @@ def test_a_link_header_is_surfaced_with_no_declaration(upstream, call):
     upstream.answer = Answer([1], headers={"link": "</things?limit=1&page=2>; rel=next"})
     result = call(arguments={"limit": 1})
     assert (result.text, result.structured, result.next_arguments) == ("[1]", [1], {"page": 2})
-    assert call(method="POST").notes == ""
-
-
-def test_a_link_that_no_argument_expresses_is_shown(upstream, call):
-    upstream.answer = Answer([1], headers={"link": '</things?after=9>; rel="next"'})
-    assert call().notes.endswith(f"{upstream.url}/things?after=9")
+    assert call(method="POST").notes == "The reply holds only part of a list."
 
 
 def test_a_link_to_another_origin_is_not_followed(upstream, call):
     upstream.answer = Answer([1], headers={"link": f'<http://localhost:{upstream.server_port}/x>; rel="next"'})
     result = call(paginate=Paginate(kind="link", max_pages=5))
     assert (result.structured, len(upstream.requests)) == ([1], 1)
-    assert "the next one failed" in result.notes
+    assert result.notes.startswith("There are more results. This tool has no way to the next page")
 
 
 def test_merged_pages_carry_the_last_cursor_and_say_where_they_stopped(upstream, call):
@@ -94,7 +89,7 @@ def test_an_api_that_repeats_itself_ends_the_paging(upstream, call, kind):
 
 def test_an_empty_page_ends_numbered_pages(upstream, call):
     upstream.answer = lambda seen: Answer([] if "page" in seen.target else [1])
-    assert call(paginate=replace(KINDS["page"], max_pages=9)).notes.endswith("1 page(s); there are no more.")
+    assert call(paginate=replace(KINDS["page"], max_pages=9)).notes.endswith("no more.\nThis is the last page.")
 
 
 @pytest.mark.parametrize(
@@ -124,5 +119,5 @@ def test_the_cursor_is_held_back_until_a_cut_page_was_seen_whole(upstream, call)
     first = call(paginate=KINDS["cursor"], budget=2600)
     assert (first.structured["meta"], first.next_arguments) == ({}, None)
     rest = call(first.selection, paginate=KINDS["cursor"], budget=2600)
-    assert (first.structured["rows"] + rest.structured, rest.next_arguments) == (ROWS[:30], {"cursor": "30"})
-    assert "Leave skip() out" in rest.notes
+    assert first.structured["rows"] + rest.structured == ROWS[:30]
+    assert rest.next_arguments == {"cursor": "30", "_select": ""}

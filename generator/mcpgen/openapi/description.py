@@ -18,7 +18,7 @@ from .json_types import type_keyword, types_of
 from .loose import Uncallable, string
 from .mirrors import with_mirrors
 from .names import argument_names
-from .paging import detect_paging
+from .paging import with_paging
 from .parameters import Declared, collect
 from .prose import joined, prose
 from .replies import is_large, read_success
@@ -101,7 +101,7 @@ class Description:
         reply = shapes.of(success.schema) if success.schema else None
         query = {name: each for name, each in arguments.items() if each.location == "query"}
         lowered = {name: self._arguments.lower(each, name, origin) for name, each in arguments.items()}
-        return Operation(
+        operation = Operation(
             name=entry.name,
             description=_description(entry, body),
             tag=entry.tags[0] if entry.tags else "",
@@ -116,10 +116,10 @@ class Description:
             body=body.body,
             accept=success.accept,
             security=None if security == self._credentials.default() else security,
-            paginate=detect_paging(query, reply, "link" in success.headers, shapes) if hints.read_only else None,
             large_reply=reply is not None and is_large(reply, shapes),
             returns=returned_kinds(success.schema) if success.schema and (hints.read_only or "search" in path) else (),
         )
+        return with_paging(operation, query, success, shapes)
 
     def _input(self, arguments: Mapping[str, Declared], lowered: Mapping[str, Argument], body: BodyArguments) -> Schema:
         properties = {name: each.schema for name, each in lowered.items()} | body.properties

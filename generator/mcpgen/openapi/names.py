@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from ..findings import Findings, Place
+from ..runtime.results.page_arguments import PAGE
 from ..runtime.results.select import SELECT
 
 MAX_LENGTH = 64
@@ -107,7 +108,7 @@ def argument_names(slots: Sequence[tuple[str, str]], taken: Iterable[str] = ()) 
     """A name for each wire name and location."""
     places = Counter(name for name, _ in slots)
     wishes = [_argument_wishes(name, location, places[name] > 1) for name, location in slots]
-    return settle(wishes, taken=[SELECT, *taken])
+    return settle(wishes, taken=[SELECT, PAGE, *taken])
 
 
 @lru_cache(maxsize=4096)
