@@ -59,8 +59,8 @@ def test_a_link_header_is_surfaced_with_no_declaration(upstream, call):
 def test_a_link_to_another_origin_is_not_followed(upstream, call):
     upstream.answer = Answer([1], headers={"link": f'<http://localhost:{upstream.server_port}/x>; rel="next"'})
     result = call(paginate=Paginate(kind="link", max_pages=5))
-    assert (result.structured, len(upstream.requests)) == ([1], 1)
-    assert result.notes.startswith("There are more results. This tool has no way to the next page")
+    assert (result.structured, upstream.lines) == ([1], ["GET /things", "GET /things?offset=1"])
+    assert "There may be more results." in result.notes
 
 
 def test_merged_pages_carry_the_last_cursor_and_say_where_they_stopped(upstream, call):

@@ -181,7 +181,7 @@ def test_a_link_does_not_move_a_fixed_page(upstream, start):
 def test_a_note_on_the_rest_of_a_cut_page_names_that_page():
     result = json_result(Document(json.dumps(ROWS * 500).encode()), 2000, Recourse(True, page={"page": 3}), ())
     assert re.search(
-        r'repeat the call with \{"_select":"skip.*?","page":3\}', json.loads(result.structured)["_truncated"]
+        r'repeat the call with \{"_select":"skip.*?","page":3\}', json.loads(bytes(result.structured))["_truncated"]
     )
 
 
@@ -233,7 +233,7 @@ def test_a_key_that_a_link_echoes_is_sent_once_and_is_in_no_note(upstream, start
 def test_a_token_is_bound_to_its_caller_tool_and_filters(upstream, start):
     upstream.answer = linking("?q=a&$skiptoken=long-enough")
     keys = "first-0123456789abcdef", "second-0123456789abcdef"
-    url = start(server(tool({"q": TEXT}), tool({"q": TEXT}, "others")), MCP_API_KEYS=",".join(keys)).url.geturl()
+    url = start(server(tool({"q": TEXT}), tool({"q": TEXT}, "others")), MCP_BEARER_TOKENS=",".join(keys)).url.geturl()
     mine, theirs = (Client(url, headers={"Authorization": f"Bearer {key}"}) for key in keys)
     token = advice(mine.call("things", {"q": "a"}))["mcp_page"]
     changed = token[:30] + ("B" if token[30] == "A" else "A") + token[31:]

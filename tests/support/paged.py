@@ -377,7 +377,7 @@ def document():
         body, headers = sample if isinstance(sample, tuple) else (sample, {})
         described = {
             "content": {"application/json": {"schema": schema_of(body)}},
-            "headers": dict.fromkeys(headers, {}),
+            "headers": {key: {} for key in headers},
         }
         for tool, response in ((name, described), (f"{name}_bare", {})):
             operation = {"operationId": tool, "responses": {"200": {"description": "OK"} | response}} | request

@@ -65,12 +65,9 @@ def may_be_page(page: Page) -> bool:
         return any(map(headers.__contains__, ("x-total-count", "x-total", "x-next-page", "content-range")))
     if (start := data.find(b"[")) < 0:
         return False
-    if len(data) <= 2 * _SAMPLE:
-        sample = data.lower()
-    else:
-        # An envelope's own members come before its lists or after them.
-        sample = (data[: min(start + 256, _SAMPLE)] + data[-_SAMPLE:]).lower()
-    return "x-total-count" in headers or any(map(sample.__contains__, _SIGNS))
+    # An envelope's own members come before its lists or after them.
+    sample = data if len(data) <= 2 * _SAMPLE else data[: min(start + 256, _SAMPLE)] + data[-_SAMPLE:]
+    return "x-total-count" in headers or any(map(sample.lower().__contains__, _SIGNS))
 
 
 class Envelope:

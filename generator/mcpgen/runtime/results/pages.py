@@ -59,7 +59,7 @@ class _Token(Struct, frozen=True, array_like=True):
     arguments: JsonObject
     """Those that move from page to page, with None for one that is left out. They replace the caller's."""
     filters: dict[str, str]
-    """A hash of each other argument, so that a changed one is refused and not ignored."""
+    """A hash of each argument that does not move, so that a changed one is refused and not ignored."""
     position: Position
     query: str | None
     subpath: str
@@ -246,13 +246,14 @@ class Pager:
     ) -> str:
         names = self._names(operation)
         moving = {*changes, *(each.key for each in (*names.positions, names.size) if each)}
+        replaced = moving | (first.arguments.keys() - following.arguments.keys())
         if isinstance(first, _TokenPage):
-            moving |= first.token.arguments.keys()
+            replaced |= first.token.arguments.keys()
             filters = first.token.filters
         else:
             filters = _hashes(first.arguments)
         token = _Token(
-            {key: following.arguments.get(key) for key in sorted(moving)},
+            {key: following.arguments.get(key) for key in sorted(replaced)},
             {key: value for key, value in filters.items() if key not in moving},
             following.position,
             following.query,
@@ -269,10 +270,12 @@ class Pager:
                 "Copy it exactly from the note, or leave it out to start from the first page."
             )
         token = msgspec.json.decode(data, type=_Token)
-        given = _hashes({key: value for key, value in arguments.items() if key not in token.arguments})
+        given = _hashes(
+            {key: arguments[key] for key in arguments if key in token.filters or key not in token.arguments}
+        )
         # A link's query stands in for the arguments that are left out.
         in_query = {each.key for each in operation.parameters if each.location == "query" and token.query is not None}
-        keys = given.keys() | (token.filters.keys() - in_query)
+        keys = given.keys() | (token.filters.keys() - in_query - token.arguments.keys())
         if changed := sorted(key for key in keys if given.get(key) != token.filters.get(key)):
             raise ToolError(
                 f"Nothing was sent, as this {PAGE} continues a call with another {', '.join(changed)}. "
