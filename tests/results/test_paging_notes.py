@@ -120,6 +120,12 @@ def repeat(**changes):
             Answer({"rows": ROWS, "pages": 3}),
             f"There may be more results. {repeat(page=3)}",
         ),
+        (
+            {"cursor": TEXT},
+            {},
+            Answer({"rows": ROWS, "weiter": "c"}),
+            "There may be more results. If the reply holds a cursor for the next page, pass it as cursor.",
+        ),
         ({"pageToken": TEXT}, {}, Answer({"nextPageToken": "t"}), f"{MORE} {repeat(pageToken='t')}"),
         ({"offset": TEXT}, {}, Answer({"records": ROWS, "offset": "itr/9"}), f"{MORE} {repeat(offset='itr/9')}"),
         (

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 import msgspec
@@ -67,7 +67,16 @@ def may_be_page(page: Page) -> bool:
         return False
     # An envelope's own members come before its lists or after them.
     sample = data if len(data) <= 2 * _SAMPLE else data[: min(start + 256, _SAMPLE)] + data[-_SAMPLE:]
-    return "x-total-count" in headers or any(map(sample.lower().__contains__, _SIGNS))
+    if "x-total-count" not in headers and not any(map(sample.lower().__contains__, _SIGNS)):
+        return False
+    # Many records have a count or a total, and only a member for the next page could make one of them a page.
+    members = payload.members
+    return len(members) <= MAX_MEMBERS and ("id" not in members or any(map(_tells_of_next, map(normalized, members))))
+
+
+@lru_cache(1024)
+def _tells_of_next(name: str) -> bool:
+    return bool(name in (*MORE, "islast") or "next" in name or METADATA.fullmatch(name) or NEXT_CURSOR.fullmatch(name))
 
 
 class Envelope:

@@ -35,9 +35,14 @@ _WRITE_VERB = re.compile(
 )
 
 
-@lru_cache(4096)
 def normalized(name: str) -> str:
     """Reduce a name to its letters and digits, in lower case."""
+    # The cache would otherwise keep a reply's keys, however long they are.
+    return _normalized(name[:100])
+
+
+@lru_cache(4096)
+def _normalized(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", name.lower())
 
 

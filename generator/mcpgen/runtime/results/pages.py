@@ -225,6 +225,8 @@ class Pager:
             return f"This is the last page.{total}"
         opening = f"There are more results.{total}" if walk.more else f"There may be more results.{total}"
         if not following or following.request:
+            if names.cursor and not (listing.envelope.cursor or listing.envelope.link or walk.stop):
+                return f"{opening} If the reply holds a cursor for the next page, pass it as {names.cursor.key}."
             if walk.more or names.positions or listing.is_full:
                 return f"{opening} This tool has no way to the next page, so narrow the request or raise its limit."
             return total.lstrip()

@@ -363,7 +363,7 @@ class Listing:
 
     @property
     def is_full(self) -> bool:
-        return self._asked_size is not None and self.envelope.count >= self._asked_size
+        return self._asked_size is not None and self.envelope.count == self._asked_size
 
 
 def digest_of(envelope: Envelope) -> str:
