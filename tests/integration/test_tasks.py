@@ -229,3 +229,20 @@ def test_a_task_begun_over_stdio_is_there_under_uvicorn(built, upstream, tmp_pat
     with listening([sys.executable, "-m", "uvicorn", "api.app:app", "--port", port], port, cwd=built, env=env) as http:
         assert TaskClient(http.url).result(id)["structuredContent"]["done"]
     assert writes(upstream) == {"/exports": 1}
+
+
+def test_an_abandoned_valkey_queue_loses_the_tickets_of_expired_tasks_only(launch, upstream, tmp_path):
+    with valkey(tmp_path) as process, Redis(port=process.port) as redis, holding(upstream):
+        store, stranger = f"valkey://127.0.0.1:{process.port}", f"tasks_{'a' * 24}"
+        old, client = launch(store, MCP_TASK_CONCURRENCY="1", MCP_TASK_TTL="2s", MCP_UPSTREAM_HEADERS="X-Key: old")
+        for id in "abc":
+            client.begin("pay", {"id": id})
+        old.kill()
+        redis.set("mcp:another:task:live", b"sealed")
+        redis.hset(f"huey.results.{stranger}", "live:0", b"")
+        redis.lpush(f"huey.redis.{stranger}", "live:0", "expired:0")
+        assert len(redis.keys("huey.*")) == 4
+        launch(store, MCP_TASK_LEASE="500ms")
+        kept = {f"huey.{kind}.{stranger}".encode() for kind in ("results", "redis")}
+        wait_for(lambda: set(redis.keys("huey.*")) == kept, "the purge")
+        assert redis.lrange(f"huey.redis.{stranger}", 0, -1) == [b"live:0"]

@@ -11,6 +11,7 @@ from fastapi import FastAPI
 from msgspec.structs import replace
 
 from mcpgen.runtime.declarations import Api, Bearer
+from mcpgen.runtime.running.runner import Runner
 from mcpgen.runtime.store.base import StoreError
 from mcpgen.runtime.store.sqlite import SqliteStore
 from mcpgen.runtime.tasks.queue import Queue
@@ -226,3 +227,41 @@ def test_an_outcome_waits_out_an_outage_longer_than_the_lease(start, monkeypatch
         assert client.send("tasks/get", {"taskId": id}).refusal == (503, 503)
         time.sleep(1)
     assert text_of(client.result(id)) == "kept"
+
+
+@pytest.mark.parametrize("agreed", [True, False])
+def test_a_task_that_has_asked_needs_a_yes_to_go_on_under_other_credentials(replica, upstream, agreed):
+    async def cull(ctx):
+        await ctx.call("addPet", REX)
+        await ctx.call("deletePet", id=7)
+
+    server = with_handlers(cull, task=True)
+    with replica(*server, MCP_UPSTREAM_HEADERS="X-Tenant: staging") as client:
+        key = client.question(id := client.begin("cull"))
+    with replica(*server, MCP_UPSTREAM_HEADERS="X-Tenant: production") as client:
+        client.answer(id, key, confirm=True)
+        ((key, question),) = client.until(id, "input_required")["inputRequests"].items()
+        assert "credentials for the API have changed" in question["params"]["message"]
+        client.answer(id, key, confirm=agreed)
+        assert agreed != ("already called addPet" in text_of(client.result(id)))
+    assert upstream.lines == ["POST /pets", "DELETE /pets/7"][: 1 + agreed]
+
+
+def test_an_abandoned_queue_loses_the_tickets_of_expired_tasks_only(queued, start, store):
+    def tickets():
+        with closing(sqlite3.connect(store)) as db:
+            return db.execute("SELECT key FROM kv UNION ALL SELECT CAST(data AS TEXT) FROM task").fetchall()
+
+    queued(MCP_AUTH_KEY="the-old-key", MCP_TASK_TTL="200ms")
+    kept = queued(MCP_AUTH_KEY="the-old-key")
+    start(ADDING, MCP_TASK_LEASE="200ms")
+    wait_for(lambda: tickets() == [(f"{kept}:0",)] * 2, "the purge")
+
+
+def test_a_fault_in_the_server_after_a_tasks_write_says_so(start, monkeypatch):
+    async def exhausted(*args):
+        raise MemoryError
+
+    monkeypatch.setattr(Runner, "perform", exhausted)
+    client = start(ADDING)
+    assert "may have been done" in client.until(client.begin("addPet", REX), "failed")["error"]["message"]

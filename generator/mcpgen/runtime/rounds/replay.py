@@ -111,10 +111,8 @@ class Replay:
         for new, (index, change) in self._regenerated.items():
             if len(new) < _SHORTEST_ID or new.startswith("0x") or new not in text:
                 continue
-            # Two readings of a clock may be equal by chance, so a time counts only if the user saw the earlier one.
-            if not change.is_time or any(
-                step.keys and change.old.encode() in bytes(step.inputs) for step in self._steps
-            ):
+            questions = (bytes(step.inputs) for step in self._steps if step.keys)
+            if change.is_unique or any(change.old.encode() in question for question in questions):
                 raise ReplayMismatch(
                     f"After an answer, the handler went on with a new id or time in place of the one that it had sent"
                     f" to {self._steps[index].name}, so it stopped. Take such a value from ctx.once."
@@ -308,9 +306,12 @@ class Replay:
 
     async def _await_turn(self, index: int) -> None:
         """Deliver outcomes in their recorded order, on which `as_completed` and worker pools depend."""
-        if len(self.tree.live) == 1:
-            return
         step, turn = self._steps[index], asyncio.Event()
+        if len(self.tree.live) == 1:
+            if not step.keys:
+                # Replaying a long journal must not hold the loop.
+                await asyncio.sleep(0)
+            return
         heapq.heappush(self._ready, (step.ended, index, time.monotonic() + step.duration, turn))
         if self._scheduler is None or self._scheduler.done():
             self._scheduler = contextvars.Context().run(asyncio.create_task, self._schedule())

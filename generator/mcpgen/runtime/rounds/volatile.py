@@ -33,6 +33,11 @@ class Change(NamedTuple):
     new: str
     is_time: bool = False
 
+    @property
+    def is_unique(self) -> bool:
+        """Whether the new value cannot come up twice by chance, as two readings of a coarse clock can."""
+        return not self.is_time or bool(re.search(r"\.\d{5}|\d{16}", self.new))
+
 
 def changes(old: Json, new: Json, recorded_at: float, field: str = "") -> list[Change] | None:
     """Return the times and random ids in which two values differ, or None if they differ in anything else."""
