@@ -19,7 +19,12 @@ def cpu_seconds(pid):
 
 
 def exact_cpu_seconds(pid):
-    """Without children, and not in steps of 10 ms. The number is the one that Linux's clock_getcpuclockid gives."""
+    """With children, and not in steps of 10 ms."""
+    return sum(own_cpu_seconds(each.pid) for each in family(pid))
+
+
+def own_cpu_seconds(pid):
+    """Without children. The number is the one that Linux's clock_getcpuclockid gives."""
     return time.clock_gettime(~pid << 3 | 2)
 
 

@@ -7,12 +7,12 @@ from .runtime.errors import ToolError
 from .runtime.service import Service
 
 
-def dry_run(service: Service, name: str, arguments: JsonObject) -> str | None:
+async def dry_run(service: Service, name: str, arguments: JsonObject) -> str | None:
     """The whole request, secrets masked, or a handler's call. None where the catalog answers. Raises ToolError."""
     routed = service.catalog.route(name, arguments, LOCAL)
     if isinstance(routed, ToolResult):
         return None
     if routed is None and name not in service.catalog.tools:
         raise ToolError(service.catalog.unknown(name, LOCAL))
-    job = service.runner.check(*(routed or (service.catalog.tools[name], arguments)))
-    return service.runner.describe(job).rstrip()
+    job = await service.runner.check(*(routed or (service.catalog.tools[name], arguments)))
+    return (await service.runner.describe(job, LOCAL, show_fixed=True)).rstrip()

@@ -10,6 +10,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -24,7 +25,7 @@ from support.pets import with_handlers
 from support.upstream import Answer
 
 NO = {"action": "decline"}
-NOW = time.time()
+NOW = 1_798_899_489.222672
 
 
 @pytest.fixture
@@ -56,6 +57,11 @@ def pay(ctx, to=None, **more):
     return ctx.request("POST", "/payments", json={"to": to, "id": uuid.uuid4().hex, **more})
 
 
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr("mcpgen.runtime.rounds.volatile.time", SimpleNamespace(time=lambda: NOW))
+
+
 def iso(seconds):
     return datetime.fromtimestamp(seconds, UTC).isoformat()
 
@@ -78,7 +84,7 @@ def iso(seconds):
         ("nonce", 7, 512),
     ],
 )
-def test_a_time_or_a_random_id_may_change(field, old, new):
+def test_a_time_or_a_random_id_may_change(clock, field, old, new):
     assert changes({field: old}, {field: new}, NOW - 30)
 
 
@@ -100,7 +106,7 @@ def test_a_time_or_a_random_id_may_change(field, old, new):
         ("amount", 413653999, 907312650),
     ],
 )
-def test_nothing_else_may_change(field, old, new):
+def test_nothing_else_may_change(clock, field, old, new):
     assert changes({field: old}, {field: new}, NOW - 30) is None
 
 

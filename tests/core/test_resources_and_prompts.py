@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from msgspec.structs import replace
 
@@ -110,3 +112,34 @@ def test_a_resource_is_no_way_round_its_tools_confirmation(start, upstream):
     assert not upstream.requests
     result = client.send("resources/read", {"uri": "pets://pet/7"} | accept(asked, confirm=True)).result
     assert (result["cacheScope"], upstream.lines) == ("private", ["GET /pets/7"])
+
+
+def test_a_resource_keeps_the_apis_media_type_as_text_or_a_blob(client, upstream):
+    upstream.answer = Answer(b"\xe9", headers={"content-type": "text/csv; charset=latin-1"})
+    assert read(client, "pets://pet/1").result["contents"] == [
+        {"uri": "pets://pet/1", "mimeType": "text/csv", "text": "é"}
+    ]
+    upstream.answer = Answer(b"\x89\x00", headers={"content-type": "image/png"})
+    assert read(client, "pets://pet/1").result["contents"] == [
+        {"uri": "pets://pet/1", "mimeType": "image/png", "blob": "iQA="}
+    ]
+
+
+def test_a_resource_is_held_to_the_budget_and_says_what_was_cut(start, upstream):
+    client = start(SERVER, [note], MCP_RESULT_BUDGET="1000", MCP_MAX_BINARY="1000")
+    upstream.answer = Answer(list(range(5000)))
+    (cut,) = read(client, "pets://pet/1").result["contents"]
+    assert len(cut["text"]) <= 1000 and "has 5000 items" in json.loads(cut["text"])["_truncated"]
+    (cut,) = read(client, f"pets://notes/{'x' * 2000}").result["contents"]
+    assert len(cut["text"]) <= 1000 and "_truncated" in cut["text"]
+    upstream.answer = Answer(b"line\n" * 1000, headers={"content-type": "text/plain"})
+    head, notice = read(client, "pets://pet/1").result["contents"]
+    assert head["text"] == "line\n" * 200 and "the last 4000 were left out" in notice["text"]
+    upstream.answer = Answer(b"\x00" * 1001)
+    assert "MCP_MAX_BINARY" in read(client, "pets://pet/1").error["message"]
+
+
+def test_a_resource_that_is_one_page_of_a_list_says_so(client, upstream):
+    upstream.answer = Answer({"count": 3, "next": f"{upstream.url}/pets/1?page=2", "results": [1, 2]})
+    _, note = read(client, "pets://pet/1").result["contents"]
+    assert "only the first page" in note["text"]

@@ -278,3 +278,12 @@ def test_an_input_of_an_older_draft_gets_its_tests(folder):
 @pytest.mark.parametrize("draft", ["draft-04", "draft-99"])
 def test_a_draft_that_cannot_be_checked_is_refused(folder, draft):
     assert "is not a draft that the server can check" in folder.error(DRAFT_07.replace("draft-07", draft))
+
+
+@pytest.mark.parametrize(
+    "entry",
+    ["{http: POST /rpc, description: Delete a user.}", "{http: GET /rpc, description: A., fixed: {action: delete}}"],
+)
+def test_a_description_or_a_fixed_action_that_deletes_is_confirmed(folder, entry):
+    tool = folder.tool(entry)
+    assert tool.confirm and tool.hints.destructive and not tool.hints.read_only

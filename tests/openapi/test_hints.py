@@ -190,3 +190,15 @@ def test_a_handlers_own_write_is_sent_once_and_confirmed_if_it_deletes(start, up
         assert not upstream.requests
         result = client.call("act", **accept(result, confirm=True))
     assert result["isError"] and len(upstream.requests) == 1
+
+
+def test_a_summary_a_fragment_or_a_constant_action_makes_an_operation_destructive(lower):
+    action = {"name": "action", "in": "query", "required": True, "schema": {"enum": ["delete"]}}
+    operations = {
+        "/a": {"post": {"summary": "Deletes a user"}},
+        "/b": {"post": {"description": "Permanently removes a user."}},
+        "/#Action=DeleteUser": {"post": {}},
+        "/c": {"get": {"parameters": [action]}},
+        "/d": {"get": {"summary": "Lists deleted users"}},
+    }
+    assert {tool.path for tool in lower(operations).tools if not tool.confirm} == {"/d"}

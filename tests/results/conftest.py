@@ -13,7 +13,7 @@ from mcpgen.runtime.errors import ToolError
 from mcpgen.runtime.results.pages import Pager
 from mcpgen.runtime.results.run import page_result
 from mcpgen.runtime.results.select import check
-from mcpgen.runtime.results.values import page_value
+from mcpgen.runtime.results.values import handler_value, raw_value, whole_payload
 from mcpgen.runtime.settings import Settings
 from mcpgen.runtime.store.choice import open_store
 from mcpgen.runtime.upstream.upstreams import Upstreams
@@ -102,6 +102,8 @@ def call(drive):
 @pytest.fixture
 def value(drive):
     async def action(pager, settings, operation, request):
-        return await page_value(pager, operation, await pager.first(operation, LOCAL, {}, request), LOCAL)
+        page = await pager.first(operation, LOCAL, {}, request)
+        value = raw_value(await whole_payload(pager, operation, page, LOCAL))
+        return await handler_value(value) if isinstance(value, msgspec.Raw) else value
 
     return lambda **fields: drive(action, {}, **fields)

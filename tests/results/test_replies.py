@@ -56,13 +56,12 @@ def test_a_downloaded_file_that_happens_to_be_json_keeps_its_layout(upstream, ca
     [
         (b'{"a": NaN}', "not valid JSON"),
         (b'{"a": 1', "not valid JSON"),
-        (b'{"a": "\\ud800 lone"}', "not valid JSON"),
         (b'{"a": "\xff"}', "not valid UTF-8"),
         (b"[" * 300 + b"]" * 300, "nests"),
         (b"[" * 50_000 + b"]" * 50_000, "nests"),
         (b'{"a":' + b"7" * 5000 + b"}", "digits"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_json_that_clients_cannot_take_comes_as_text_with_the_cause(upstream, call, body, cause):
     upstream.answer = typed(body, JSON)
@@ -176,3 +175,18 @@ def test_json_with_too_many_values_to_take_apart_comes_as_text(upstream, call):
     upstream.answer = typed(b"[" + b"[]," * (MAX_VALUES // 2) + b"1]", JSON)
     result = call("[0]", budget=1000)
     assert result.text.startswith("[[],[],") and "8,000,000 values" in result.notes
+
+
+def test_half_a_surrogate_pair_becomes_a_replacement_character(upstream, call):
+    upstream.answer = typed(rb'["cut \ud83d", "\uDE00 cut", "\ud83d\ude00", "\\ud83d"]', JSON)
+    assert call().structured == ["cut \ufffd", "\ufffd cut", "😀", "\\ud83d"]
+
+
+@pytest.mark.parametrize("step", ["replies.payload_of", "run.json_result"])
+@pytest.mark.parametrize("error", [MemoryError, KeyError])
+def test_a_fault_in_reading_a_reply_does_not_hide_the_write(upstream, call, monkeypatch, step, error):
+    def fail(*args, **kwargs):
+        raise error
+
+    monkeypatch.setattr(f"mcpgen.runtime.results.{step}", fail)
+    assert "200 OK, so the call went through: do not repeat it" in call(method="POST").text

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import jsonschema
@@ -8,9 +9,8 @@ from mcpgen.runtime.declarations import Handler
 from mcpgen.runtime.errors import ToolError
 from mcpgen.runtime.results.output import OutputSchemas
 from mcpgen.runtime.results.status import UpstreamError
-from mcpgen.runtime.results.values import resource_contents_of, value_result
+from mcpgen.runtime.results.values import as_payload, handler_result
 from mcpgen.runtime.settings import Settings
-from mcpgen.runtime.upstream.messages import Reply
 from support.upstream import Answer
 
 DEFINITIONS = {"User": {"type": "object", "properties": {"id": {"type": "integer"}, "mail": {"format": "email"}}}}
@@ -45,24 +45,19 @@ def test_fetch_raises_with_the_status(upstream, value):
     assert caught.value.status == 404
 
 
+def result_of(value, **settings):
+    return handler_result(as_payload(value), Settings(**settings), (), wrote=True)
+
+
 def test_a_python_value_is_held_to_the_budget():
-    settings = Settings(result_budget=1000)
-    assert json.loads(value_result(list(range(999)), settings).content[0]["text"])["items"][:3] == [0, 1, 2]
-    assert value_result("x" * 2000, settings).content[0]["text"] == "x" * 1000
-    assert value_result(b"\x00", settings).content[0]["resource"]["blob"] == "AA=="
-
-
-def test_resource_contents_are_text_or_a_blob():
-    csv = Reply(200, {"content-type": "text/csv; charset=latin-1"}, b"\xe9", "")
-    assert resource_contents_of("a://b", csv, None) == {"uri": "a://b", "mimeType": "text/csv", "text": "é"}
-    png = Reply(200, {}, b"\x89\x00", "")
-    assert resource_contents_of("a://b", png, "image/png") == {"uri": "a://b", "mimeType": "image/png", "blob": "iQA="}
+    assert json.loads(result_of(list(range(999)), result_budget=1000).content[0]["text"])["items"][:3] == [0, 1, 2]
+    assert result_of("x" * 2000, result_budget=1000).content[0]["text"] == "x" * 1000
+    assert result_of(b"\x00", result_budget=1000).content[0]["resource"]["blob"] == "AA=="
 
 
 def fitted(schema, value):
     tool = Handler(name="t", function="t", input={}, output=schema)
-    result = value_result(value, Settings(), tool)
-    return json.loads(msgspec.json.encode(OutputSchemas(DEFINITIONS).fit(tool, result)))
+    return json.loads(msgspec.json.encode(asyncio.run(OutputSchemas(DEFINITIONS).fit(tool, result_of(value)))))
 
 
 @pytest.mark.parametrize(
@@ -72,7 +67,6 @@ def fitted(schema, value):
         (USER, {"id": "7", "name": "Ann"}, {"name": "Ann", "_outside_schema": {"id": "7"}}),
         (USER, {"mail": "none"}, {"_outside_schema": {"mail": "none"}}),
         (USER, [1], {"_outside_schema": [1]}),
-        (USER, None, {"_outside_schema": "Done, with no content."}),
         (USER, "plain text", {"_outside_schema": "plain text"}),
         ({"type": "array", "items": USER}, [{"id": "7"}], []),
         ({"type": "string"}, "plain text", "plain text"),

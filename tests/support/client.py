@@ -129,7 +129,9 @@ class Client:
         message = envelope(method, params, capabilities=self.capabilities, meta=meta)
         response = self.post(message, mirrored_headers(message) | (headers or {}))
         for each in response.messages:
-            check_against_schema(method, each)
+            # An app's own dependencies refuse a request in their own words.
+            if response.status < 400 or "jsonrpc" in each:
+                check_against_schema(method, each)
         return response
 
     def try_call(self, name, arguments=None, *, headers=None, meta=None, **params):

@@ -1,13 +1,9 @@
-import json
-
 import pytest
 from msgspec.structs import replace
 
 from mcpgen.runtime.caller import LOCAL, Caller, Credential
 from mcpgen.runtime.declarations import ApiKey, Basic, Bearer, CookieParam, Field, HeaderParam, MultipartBody, TextBody
 from mcpgen.runtime.errors import SettingError, ToolError
-from mcpgen.runtime.upstream.masking import hide
-from mcpgen.runtime.upstream.proofs import present
 from support.upstream import Answer
 
 SCHEMES = (
@@ -104,67 +100,11 @@ def test_a_refusal_names_the_variable(api, upstream, needs, env, expected):
 
 
 def test_a_callers_credential_replaces_all_of_the_servers(api, upstream):
-    upstream.answer = lambda seen: Answer(dict(seen.headers))
     server = api((("head", "query", "bearer"),), SECRETS | {"MCP_UPSTREAM_HEADERS": "X-Admin: yes"})
-    reply = server.call(caller=Caller("ann", upstream={"api": Credential("anns-token")}))
+    server.call(caller=Caller("ann", upstream={"api": Credential("anns-token")}))
     assert (upstream.lines, presented(upstream)) == (["GET /things"], ["Authorization: Bearer anns-token"])
-    assert b"anns-token" not in reply.body
     with pytest.raises(ToolError, match="one line"):
         server.call(caller=Caller("ann", upstream={"api": Credential("a\r\nX: y")}))
-
-
-def test_echoed_secrets_are_masked(api, upstream):
-    def echo(seen):
-        body = {"target": seen.target, "headers": dict(seen.headers), "all": list(SECRETS.values())}
-        return Answer(json.dumps(body).replace("/", "\\/").encode(), headers={"Link": f"<{seen.target}>"})
-
-    upstream.answer = echo
-    reply = api(ALL_KEYS, SECRETS).call()
-    assert json.loads(reply.body)["all"] == ["***", "***", "***", "ann:***"]
-    assert json.loads(reply.body)["headers"]["Authorization"] == "Basic ***"
-    assert reply.headers["link"] == "</things?key=***>"
-    assert b"1234" not in reply.body and reply.url == f"{upstream.url}/things"
-
-
-@pytest.mark.parametrize(
-    ("secret", "status", "sent", "expected"),
-    [
-        ("admin", 200, b'{"role":"admin","X-Key": "admin"}', b'{"role":"admin","X-Key": "***"}'),
-        ("1", 200, b'{"id":1,"x-key":1,"n":"1"}', b'{"id":1,"x-key":1,"n":"1"}'),
-        ("admin", 401, b"bad key admin, ask an administrator", b"bad key ***, ask an administrator"),
-        ("test-1", 200, b"test-10 a\\ntest-1", b"test-10 a\\n***"),
-    ],
-)
-def test_a_weak_secret_does_not_spoil_data(api, upstream, secret, status, sent, expected):
-    upstream.answer = Answer(sent, status)
-    assert api((("head",),), {"MCP_AUTH_HEAD": secret}).call().body == expected
-
-
-@pytest.mark.parametrize("echo", [r"a\u002Bb\/c\u003d", "a%2bb/c%3D", "a%252Bb%252Fc%253D", "a&#43;b&#x2F;c="])
-def test_an_escaped_secret_is_masked(api, upstream, echo):
-    upstream.answer = Answer(f'"{echo}"'.encode())
-    assert api((("head",),), {"MCP_AUTH_HEAD": "a+b/c="}).call().body == b'"***"'
-
-
-@pytest.mark.parametrize(
-    ("prefix", "credential"),
-    [
-        ("hmac-sha256 ", "{}"),
-        ("Token token=", "{}"),
-        ("", "Api-Key {}"),
-        ("", 'Token token="{}", account=acme'),
-    ],
-)
-def test_a_key_is_masked_without_whatever_it_was_sent_after(prefix, credential):
-    key = "k3y-0123456789"
-    proof = present(ApiKey("key", parameter="Authorization", prefix=prefix), credential.format(key))
-    assert hide(proof.secrets, f"{key} is not valid for acme".encode(), failure=False) == b"*** is not valid for acme"
-
-
-def test_only_secret_operator_headers_are_masked(api, upstream):
-    upstream.answer = Answer(b"2022-06-28 s3cret-value")
-    env = {"MCP_UPSTREAM_HEADERS": "Api-Version: 2022-06-28\nX-Acme: s3cret-value"}
-    assert api((), env).call().body == b"2022-06-28 ***"
 
 
 def test_describe_shows_the_request_without_secrets(api, upstream):

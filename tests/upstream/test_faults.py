@@ -170,8 +170,10 @@ def test_the_size_limit_counts_decompressed_bytes(bench, upstream, encoding, com
     [
         *((label, b"plain") for label in ("UTF-8", "none", "aws-chunked", "identity", "")),
         ("GZIP,aws-chunked", gzip.compress(b"plain", mtime=0)),
+        ("gzip", b"".join(gzip.compress(part, mtime=0) for part in (b"pl", *[b""] * 5000, b"ain")) + b"\0\r\n"),
         ("deflate, gzip", gzip.compress(zlib.compress(b"plain"), mtime=0)),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_label_that_names_no_compression_is_ignored(bench, upstream, encoding, sent):
     upstream.answer = Answer(sent, headers={"Content-Encoding": encoding})
@@ -182,7 +184,11 @@ def test_a_label_that_names_no_compression_is_ignored(bench, upstream, encoding,
 
 @pytest.mark.parametrize(
     ("encoding", "sent"),
-    [("br", b"\x0b\x02"), ("gzip", gzip.compress(b"cut", mtime=0)[:-4]), ("gzip", gzip.compress(b"two", mtime=0) * 2)],
+    [
+        ("br", b"\x0b\x02"),
+        ("gzip", gzip.compress(b"cut", mtime=0)[:-4]),
+        ("gzip", gzip.compress(b"two", mtime=0) + b"more"),
+    ],
 )
 def test_no_part_of_a_compressed_reply_passes_for_the_whole(bench, upstream, encoding, sent):
     upstream.answer = Answer(sent, headers={"Content-Encoding": encoding})

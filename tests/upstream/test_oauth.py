@@ -5,6 +5,7 @@ import pytest
 
 from mcpgen.runtime.declarations import OAuth
 from mcpgen.runtime.errors import SettingError, ToolError
+from mcpgen.runtime.masking import mask
 from support.upstream import Answer, Upstream
 
 CLIENT = {"MCP_AUTH_SSO_CLIENT_ID": "app", "MCP_AUTH_SSO_CLIENT_SECRET": "client-secret"}
@@ -56,7 +57,9 @@ def test_a_given_token_is_used_as_it_is(api, upstream):
 def test_concurrent_calls_share_one_token_request(api, upstream, provider):
     server = api(CLIENT)
     assert "Authorization: Bearer ***" in server.describe()
-    assert {reply.body for reply in server.run(at_once(server, 10))} == {b'"Bearer ***"'}
+    assert {mask(reply.secrets, reply.body, replacement="***") for reply in server.run(at_once(server, 10))} == {
+        b'"Bearer ***"'
+    }
     assert provider.forms == [{"grant_type": "client_credentials", "scope": "read write"}]
     assert upstream.requests[0].headers["authorization"] == "Basic YXBwOmNsaWVudC1zZWNyZXQ="
 

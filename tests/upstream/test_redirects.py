@@ -1,6 +1,7 @@
 import pytest
 
 from mcpgen.runtime.declarations import READS, ApiKey, HeaderParam, JsonBody
+from mcpgen.runtime.errors import ToolError
 from mcpgen.runtime.upstream import redirects
 from support.upstream import Answer, Upstream
 
@@ -100,3 +101,22 @@ def test_a_public_api_cannot_redirect_to_loopback(bench, upstream, elsewhere, mo
 )
 def test_what_counts_as_inward(api, target, inward):
     assert redirects.leads_inward(api, target) is inward
+
+
+@pytest.mark.parametrize(
+    ("method", "status", "location", "then"),
+    [
+        ("POST", 303, "/result", Answer(status=401)),
+        ("POST", 303, "/result", Answer(status=403)),
+        ("POST", 303, "/users/sign_in?next=/things", Answer(b"<html>", headers={"content-type": "text/html"})),
+        ("POST", 302, "/accounts/login/", None),
+        ("GET", 302, "/login.php", Answer(b"<html>", headers={"content-type": "text/html"})),
+    ],
+)
+def test_a_redirect_to_a_refusal_or_a_sign_in_page_is_a_failure(bench, upstream, method, status, location, then):
+    upstream.answer = moved(status, location, then)
+    with pytest.raises(ToolError, match="MCP_UPSTREAM_HEADERS") as caught:
+        bench(upstream.url, method).call()
+    assert "has taken" not in str(caught.value)
+    assert ("may have been carried out" in str(caught.value)) == (method == "POST")
+    assert [line for line in upstream.lines if "/things" in line.split("?")[0]] == [f"{method} /things"]

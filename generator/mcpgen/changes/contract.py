@@ -89,6 +89,7 @@ _FIELDS = _WORDED | {
     "function": Note(COMPATIBLE, "runs another handler"),
     "idempotency_header": Note(COMPATIBLE, "idempotency header changed"),
     "paginate": Note(COMPATIBLE, "paging changed"),
+    "page_token": Note(COMPATIBLE, "paging changed"),
     "file": Note(WORDING, "content changed"),
     "text": Note(WORDING, "text changed"),
 }

@@ -17,6 +17,7 @@ from ..model import Project
 from ..read.limits import deep_recursion
 from ..runtime.declarations import JsonObject, Server
 from ..runtime.errors import RpcError, ToolError
+from ..runtime.json_codec import keep_literal
 from ..runtime.local import LocalClient
 from ..runtime.logs import configure_logging
 from ..runtime.service import Service
@@ -51,7 +52,7 @@ def run(arguments: Namespace) -> int:
 def _tool_arguments(given: str) -> JsonObject:
     data = sys.stdin.buffer.read() if given == "-" else os.fsencode(given)
     try:
-        return msgspec.json.decode(data.decode("utf-8-sig"), type=dict)
+        return msgspec.json.Decoder(dict, float_hook=keep_literal).decode(data.decode("utf-8-sig"))
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         help = """quote one object for the shell, as in '{"id": 1}'"""
         raise CommandError(f"the arguments are not a JSON object: {error}", help, status=2) from None
@@ -59,7 +60,7 @@ def _tool_arguments(given: str) -> JsonObject:
 
 def _describe(service: Service, name: str, values: JsonObject) -> str:
     with deep_recursion():
-        request = dry_run(service, name, values)
+        request = asyncio.run(dry_run(service, name, values))
     if request is None:
         raise CommandError(f"{name} makes no request to show", "call it without --dry-run")
     return request

@@ -15,6 +15,7 @@ from ..emit.build_options import OPTIONS
 from ..preview.package import Package
 from ..runtime.logs import configure_logging
 from ..runtime.settings import Settings
+from ..runtime.streams import claim_stdio
 from .console import show_findings, warn
 from .options import compiling
 from .summary import headline
@@ -41,7 +42,9 @@ def _announce(built: Build) -> None:
 
 
 def _serve_stdio(arguments: Namespace, scratch: str) -> None:
-    package = _load(_build(arguments, scratch))
+    built = _build(arguments, scratch)
+    claim_stdio()
+    package = _load(built)
     sys.argv[1:] = ["--stdio"]
     runpy.run_module(package, run_name="__main__")
 

@@ -8,12 +8,19 @@ from msgspec.structs import replace
 from ..findings import Findings
 from ..read.node import Node
 from ..runtime.declarations import Confirm, Hints, Operation, Paginate
+from ..runtime.hints import actions_in, hints_for
 from ..runtime.placeholders import placeholders
 from .format import ConfirmEntry, PaginateEntry, ToolEntry
 from .mistakes import one_of, unknown
 from .reshape import spellings
 
 _ARGUMENT_KINDS: tuple[Literal["cursor", "page", "offset"], ...] = ("cursor", "page", "offset")
+
+
+def with_fixed_actions(tool: Operation) -> Hints:
+    """Add the caution that a fixed value such as `action: delete` calls for."""
+    hints = hints_for(tool.method, actions_in(tool.fixed))
+    return hints if hints.destructive or (tool.hints.read_only and not hints.read_only) else tool.hints
 
 
 def annotated(hints: Hints, entry: ToolEntry, findings: Findings) -> Hints:

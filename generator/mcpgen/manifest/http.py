@@ -37,6 +37,7 @@ def lower_http(name: str, entry: ToolEntry, line: RequestLine, findings: Finding
 def _lower(name: str, entry: ToolEntry, placement: Placement, findings: Findings) -> tuple[Operation | None, Origin]:
     operation: JsonObject = {
         "operationId": name,
+        "description": entry.description,
         "parameters": list(map(_parameter, placement.parameters)),
         "responses": {"200": {"description": "", "content": {entry.accept: {}}}},
     }

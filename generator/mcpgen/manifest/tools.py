@@ -12,7 +12,7 @@ from ..model import Origin
 from ..runtime.declarations import Handler, Operation, Schema, Tool
 from .apis import Apis, Raw, Source
 from .arguments import declared_properties, with_mirrors, with_questions, written_input
-from .behaviour import annotated, confirmation, paging
+from .behaviour import annotated, confirmation, paging, with_fixed_actions
 from .format import PollEntry, ToolEntry
 from .http import lower_http
 from .mistakes import misplaced, one_of
@@ -141,7 +141,7 @@ def finished(draft: Draft, definitions: Mapping[str, Schema], findings: Findings
 def _described(tool: ToolT, entry: ToolEntry, definitions: Mapping[str, Schema], findings: Findings) -> ToolT:
     """What all three kinds of tool have in common."""
     schema = with_mirrors(with_questions(tool.input, entry, definitions, findings), entry, definitions, findings)
-    hints = annotated(tool.hints, entry, findings)
+    hints = annotated(with_fixed_actions(tool) if isinstance(tool, Operation) else tool.hints, entry, findings)
     output = tool.output
     if isinstance(entry.output, dict) and is_sound(entry.output, entry.at["output"], findings):
         output = _loosened(entry.output) if isinstance(tool, Operation) else entry.output

@@ -8,12 +8,12 @@ import msgspec
 from ..findings import Finding, Findings, Severity, SpecError
 from ..read.node import BrokenRef, Node
 from ..runtime.declarations import Api, Confirm, Operation, Schema
+from ..runtime.hints import actions_in, hints_for
 from .arguments import Argument, Arguments
 from .bodies.arguments import BodyArguments
 from .bodies.lowering import Bodies
 from .components import Components
 from .entries import Entry, find_entries
-from .hints import hints_for
 from .json_types import type_keyword, types_of
 from .loose import Uncallable, string
 from .mirrors import with_mirrors
@@ -95,12 +95,14 @@ class Description:
         outside = [each for each in declared if not each.in_body]
         arguments = dict(zip(argument_names([(each.name, each.location) for each in outside]), outside, strict=True))
         body = self._bodies.lower(origin, declared, {*arguments, *(each.name for each in outside)})
-        hints = hints_for(origin.method, path, entry.operation_id)
         base_url = operation_url(origin, findings)
         success, shapes = read_success(origin), self._outputs.shapes
         reply = shapes.of(success.schema) if success.schema else None
         query = {name: each for name, each in arguments.items() if each.location == "query"}
         lowered = {name: self._arguments.lower(each, name, origin) for name, each in arguments.items()}
+        schema = self._input(arguments, lowered, body)
+        summary = string(origin.operation["summary"]) or string(origin.operation["description"])
+        hints = hints_for(origin.method, origin.path + actions_in(_constants(schema)), entry.operation_id, summary)
         operation = Operation(
             name=entry.name,
             description=_description(entry, body),
@@ -108,7 +110,7 @@ class Description:
             hints=hints,
             confirm=Confirm() if hints.destructive else None,
             deprecated=entry.deprecated,
-            input=self._input(arguments, lowered, body),
+            input=schema,
             method=origin.method,
             path=path,
             base_url=None if base_url == self._base_url else base_url,
@@ -128,6 +130,13 @@ class Description:
         if required := [*(name for name, each in arguments.items() if each.required), *body.required]:
             schema["required"] = required
         return schema | {"additionalProperties": False} | body.keywords
+
+
+def _constants(schema: Schema) -> dict[str, object]:
+    """Find the arguments that can have one value only."""
+    properties = ((name, each) for name, each in schema["properties"].items() if isinstance(each, dict))
+    choices = {name: [each["const"]] if "const" in each else each.get("enum", ()) for name, each in properties}
+    return {name: values[0] for name, values in choices.items() if len(values) == 1}
 
 
 def _check_version(root: Node, findings: Findings) -> None:

@@ -13,6 +13,7 @@ from .. import report
 from ..read.limits import deep_recursion
 from ..runtime.declarations import Json, JsonObject
 from ..runtime.errors import RpcError, ToolError
+from ..runtime.json_codec import encode, keep_literal
 from ..runtime.local import LocalClient
 from ..runtime.protocol.request import TASKS
 from .live import Live
@@ -49,12 +50,12 @@ class Api:
         if (method := self._methods.get(request.path_params["method"])) is None:
             return Response("There is no such method.", 404, media_type="text/plain")
         try:
-            body = await method(msgspec.json.decode(await request.body(), type=Asked))
+            body = await method(msgspec.json.Decoder(Asked, float_hook=keep_literal).decode(await request.body()))
         except (ToolError, RpcError, msgspec.DecodeError) as error:
             return Response(str(error).encode(errors="backslashreplace"), 422, media_type="text/plain")
         except RecursionError:
             return Response("The arguments are nested too deeply.", 422, media_type="text/plain")
-        return Response(msgspec.json.encode(body), media_type="application/json")
+        return Response(encode(body), media_type="application/json")
 
     async def _status(self, _: Asked) -> Json:
         return {"revision": f"{self._run}.{self._live.revision}", "building": self._live.building}
@@ -72,7 +73,7 @@ class Api:
     async def _request(self, asked: Asked) -> Json:
         views = await self._current()
         try:
-            return views.request(asked.name, asked.arguments)
+            return await views.request(asked.name, asked.arguments)
         except ToolError as error:
             return {"problem": str(error)}
 

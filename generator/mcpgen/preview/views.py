@@ -46,11 +46,11 @@ class Views:
     def search(self, query: str) -> list[str]:
         return [tool.name for tool in self._catalog.search(query, gateway.MOST_RESULTS, LOCAL)]
 
-    def request(self, name: str, arguments: JsonObject) -> JsonObject:
+    async def request(self, name: str, arguments: JsonObject) -> JsonObject:
         tool = self._find(name)
         if asked := [key for key in tool.ask if arguments.get(key) is None]:
             return {"note": f"The server will ask for {', '.join(asked)} first. Fill that in to see the request."}
-        request = dry_run(self._service, name, arguments)
+        request = await dry_run(self._service, name, arguments)
         if request is None:
             return {"note": "The server answers this itself, and sends no request."}
         if isinstance(tool, Handler):

@@ -15,7 +15,8 @@ from .caller import Caller
 from .content import Block, ToolResult, audio, embedded, image, link, text
 from .declarations import Json, JsonObject
 from .errors import RpcError, ToolError
-from .results.documents import decode, encode
+from .json_codec import decode_for_handler, encode
+from .masking import mask_text, request_secrets
 from .results.status import UpstreamError
 from .rounds import branches, questions
 from .rounds.call import Call
@@ -153,11 +154,11 @@ class Context:
         return await self._dialogue.ask_all(requests)
 
     async def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
-        await self._call.report(done, total, message)
+        await self._call.report(done, total, message and mask_text(request_secrets.get()(), message))
 
     async def announce(self, subject: Literal["tools", "prompts", "resources"] | str) -> None:
         """Tell listening clients that a list changed, or the resource with this URI."""
-        await self._host.announce(subject)
+        await self._host.announce(mask_text(request_secrets.get()(), subject))
 
     async def seal(self, value: Json, *, seconds: float = 3600, purpose: str = "") -> str:
         """A handle that `unseal` opens in a later call, for this caller and purpose alone."""
@@ -169,7 +170,7 @@ class Context:
         """Raises ToolError for a handle that has expired, was changed or is another caller's."""
         if (data := await self._host.vault.open(handle, "handle", self.caller.id, purpose)) is None:
             raise ToolError("The handle is not valid. Pass it exactly as it was given.")
-        expires, value = decode(data)
+        expires, value = decode_for_handler(data)
         if expires <= time.time():
             raise ToolError("The handle has expired. Get a new one.")
         return value

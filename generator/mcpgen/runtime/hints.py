@@ -1,13 +1,13 @@
 """Infers a request's hints. The method decides, and the words of its name, path and summary can only add caution."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from urllib.parse import unquote
 
-from .declarations import DELETES, READ_METHODS, READS, REPLACES, WRITES, Hints
+from .declarations import DELETES, READ_METHODS, READS, REPLACES, WRITES, Hints, Json
 
-ACTION_PARAMETER = re.compile(r"(?i)_?(act(ion)?|cmd|command|do|func(tion)?|method|mode|op(eration)?|task|x-.*)")
+_ACTION_PARAMETER = re.compile(r"(?i)_?(act(ion)?|cmd|command|do|func(tion)?|method|mode|op(eration)?|task|x-.*)")
 """The name of a query parameter whose value says what an RPC-style API should do."""
 
 # The patterns match phrases: lower-case words with one space between them.
@@ -72,6 +72,12 @@ def hints_for(method: str, path: str, name: str = "", summary: str = "") -> Hint
     if _write_deletes(names, segments, actions, summary):
         return DELETES if method == "PUT" else Hints(destructive=True)
     return REPLACES if method == "PUT" else WRITES
+
+
+def actions_in(values: Mapping[str, Json]) -> str:
+    """Give the query that names the actions among a request's values, to append to the path for `hints_for`."""
+    actions = (value for name, value in values.items() if isinstance(value, str) and _ACTION_PARAMETER.fullmatch(name))
+    return "".join(f"&action={action[:200]}" for action in actions)
 
 
 def _write_deletes(names: list[str], segments: list[str], actions: list[str], summary: str) -> bool:
@@ -180,7 +186,7 @@ def _path_phrases(target: str) -> tuple[list[str], list[str]]:
 
 def _actions(pairs: list[str]) -> Iterator[str]:
     for name, _, value in (unquote(pair).partition("=") for pair in pairs):
-        if ACTION_PARAMETER.fullmatch(name):
+        if _ACTION_PARAMETER.fullmatch(name):
             yield from re.split("[./:]", value)
         elif value.lower() in ("", "true", "1"):
             yield name

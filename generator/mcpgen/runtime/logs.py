@@ -11,11 +11,15 @@ from urllib.parse import unquote
 import msgspec
 
 from .declarations import JsonObject
+from .masking import MASK, Secret, mask_text, request_secrets
 from .settings import Settings
 from .streams import writers
+from .upstream.proofs import operator_headers
+from .upstream.secret_detection import secrets_in_path
+from .upstream.variables import HEADERS, URL
 
 _SECRET_VARIABLE = re.compile(
-    r"^MCP_AUTH_(?!.*_(?:URL|SCOPES|AUDIENCE)$)|^(?:MCP_UPSTREAM|OTEL_.*)_HEADERS"
+    r"^MCP_AUTH_(?!.*_(?:URL|SCOPES|AUDIENCE)$)|^OTEL_.*_HEADERS"
     r"|(?:^|_)(?:TOKEN|SECRET|PASSWORD|KEY)S?$"
 )
 _PART = re.compile(r'[^\s,:"{}]+')
@@ -33,7 +37,7 @@ class Lines(logging.Formatter):
     def __init__(self, environ: Mapping[str, str], *, readable: bool) -> None:
         super().__init__()
         self._readable = readable
-        self._secrets = sorted({each for each in _secrets(environ) if len(each) >= _SHORTEST_MASKED}, key=len)
+        self._secrets = [Secret(each) for each in set(_secrets(environ)) if len(each) >= _SHORTEST_MASKED]
 
     def format(self, record: logging.LogRecord) -> str:
         time, level = datetime.fromtimestamp(record.created, UTC), record.levelname.lower()
@@ -50,9 +54,8 @@ class Lines(logging.Formatter):
 
     def _masked(self, text: str) -> str:
         """A handler's exception, or a library's message, may quote a credential."""
-        for secret in reversed(self._secrets):
-            text = text.replace(secret, "***")
-        return text.encode(errors="backslashreplace").decode()
+        text = text.encode(errors="backslashreplace").decode()
+        return mask_text([*self._secrets, *request_secrets.get()()], text, strict=True, replacement=MASK)
 
 
 def configure_logging(settings: Settings) -> None:
@@ -87,7 +90,12 @@ def log_event(logger: logging.Logger, event: str, fields: JsonObject) -> None:
 
 def _secrets(environ: Mapping[str, str]) -> Iterator[str]:
     for name, value in environ.items():
-        if _SECRET_VARIABLE.search(name):
+        if name.startswith(HEADERS):
+            with suppress(ValueError):
+                yield from (secret.value for secret in operator_headers(value.strip()).secrets)
+        elif name.startswith(URL):
+            yield from (secret.value for secret in secrets_in_path(value.partition("//")[2]))
+        elif _SECRET_VARIABLE.search(name):
             yield from (value.strip(), *_PART.findall(value))
         for password in _URL_PASSWORD.findall(value):
             yield from (password, unquote(password))

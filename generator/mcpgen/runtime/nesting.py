@@ -4,19 +4,12 @@ import re
 from array import array
 from itertools import accumulate
 
-from .errors import TOO_LARGE, RpcError
-
 STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 _OPEN, _CLOSE = b"\x01", b"\xff"
 """As signed bytes, what each adds to the depth."""
 _STEPS = bytes.maketrans(b"[{]}", _OPEN * 2 + _CLOSE * 2)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
-
-
-def check_nesting(request: bytes, limit: int) -> None:
-    if nests_deeper(request, limit):
-        raise RpcError(TOO_LARGE, f"The request nests deeper than the limit of {limit} levels (MCP_MAX_DEPTH).")
 
 
 def nests_deeper(data: bytes, limit: int) -> bool:

@@ -21,7 +21,7 @@ from .features.prompts import Prompts
 from .features.resources import Resources
 from .features.subscriptions import Subscriptions
 from .features.tools import Tools
-from .nesting import check_nesting
+from .offload import compute
 from .production.capacity import Capacity
 from .production.observer import ObservedUpstreams, Observer
 from .protocol import jsonrpc
@@ -74,10 +74,10 @@ class Service:
         """None for a message that takes no response."""
         id, modern = None, True
         try:
-            message = jsonrpc.parse(data)
+            message, over_limit = await compute(jsonrpc.parse, data, self.settings.max_depth)
             id = jsonrpc.as_id(message.get("id"))
-            if len(data) > self.settings.max_depth:
-                check_nesting(data, self.settings.max_depth)
+            if over_limit:
+                raise over_limit
             jsonrpc.check_envelope(message)
             if id is None or "method" not in message:
                 await self._take_note(message, channel)
@@ -141,7 +141,7 @@ class Service:
         rate = RateLimit(self.settings.rate_limit, self.store)
         tools = Tools(server, self.catalog, self.runner, self._rounds, rate, self._tasks)
         prompts = Prompts(server, self.runner, self._rounds, rate)
-        resources = Resources(server, self.runner, self.upstreams, self._rounds, rate)
+        resources = Resources(server, self.settings, self.runner, self.upstreams, self._rounds, rate)
         by_capability: dict[str, dict[str, Method]] = {
             "tools": {"tools/list": tools.list, "tools/call": tools.call},
             "prompts": {"prompts/list": prompts.list, "prompts/get": prompts.get},

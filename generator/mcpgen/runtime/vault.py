@@ -6,9 +6,9 @@ import os
 from base64 import b64decode, urlsafe_b64encode
 from collections.abc import Sequence
 
-import msgspec
-
 from .declarations import Json
+from .json_codec import canonical, encode
+from .offload import compute, is_heavy, leave_loop
 from .store.base import Store
 
 _SALT_SIZE = 16
@@ -18,7 +18,18 @@ _NONCE = bytes(12)
 
 def digest(value: Json) -> str:
     """The same for equal JSON, whatever the order of its keys."""
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted", enc_hook=float)).hexdigest()
+    return hashlib.sha256(canonical(value)).hexdigest()
+
+
+async def compute_digest(value: Json) -> str:
+    """Give the `digest` of a value that may be as large as a request."""
+    return await compute(_digest_off_loop, value)
+
+
+def _digest_off_loop(value: Json) -> str:
+    if is_heavy(encode(value)):
+        leave_loop()
+    return digest(value)
 
 
 class Vault:
@@ -39,8 +50,8 @@ class Vault:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         await self._refresh()
-        salt = os.urandom(_SALT_SIZE)
-        return salt + AESGCM(hmac.digest(self._secrets[0], salt, "sha256")).encrypt(_NONCE, data, self._bound(binding))
+        salt, bound = os.urandom(_SALT_SIZE), await self._bound(binding)
+        return salt + AESGCM(hmac.digest(self._secrets[0], salt, "sha256")).encrypt(_NONCE, data, bound)
 
     async def open(self, token: str, *binding: Json) -> bytes | None:
         """None for anything but a token that was sealed here, for this."""
@@ -52,19 +63,20 @@ class Vault:
         return await self.decrypt(raw, *binding) if _spell(raw) == token else None
 
     async def decrypt(self, raw: bytes, *binding: Json) -> bytes | None:
-        if (data := self._decrypt(raw, binding)) is not None:
+        bound = await self._bound(binding)
+        if (data := self._decrypt(raw, bound)) is not None:
             return data
         await self._refresh()
-        return self._decrypt(raw, binding)
+        return self._decrypt(raw, bound)
 
-    def _decrypt(self, raw: bytes, binding: Json) -> bytes | None:
+    def _decrypt(self, raw: bytes, bound: bytes) -> bytes | None:
         from cryptography.exceptions import InvalidTag
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         salt, sealed = raw[:_SALT_SIZE], raw[_SALT_SIZE:]
         for secret in self._secrets:
             try:
-                return AESGCM(hmac.digest(secret, salt, "sha256")).decrypt(_NONCE, sealed, self._bound(binding))
+                return AESGCM(hmac.digest(secret, salt, "sha256")).decrypt(_NONCE, sealed, bound)
             except InvalidTag:
                 continue
         return None
@@ -77,8 +89,8 @@ class Vault:
         if self._secrets[:1] != [secret]:
             self._secrets = [secret, *self._secrets[:1]]
 
-    def _bound(self, binding: Json) -> bytes:
-        return digest([self._scope, binding]).encode()
+    async def _bound(self, binding: Json) -> bytes:
+        return (await compute_digest([self._scope, binding])).encode()
 
 
 def _spell(raw: bytes) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from types import ModuleType
 
+from . import streams
 from .access.gate import check_host
 from .declarations import Server
 from .errors import SettingError
@@ -24,6 +25,8 @@ _EXIT_SECONDS = 2
 def main(server: Server, handlers: ModuleType | None = None, *, app: str, argv: Sequence[str] | None = None) -> None:
     """`app` is the import string of the ASGI app, which every worker loads for itself."""
     options = _parser(server).parse_args(argv)
+    if options.stdio:
+        streams.claim_stdio()
     # Ahead of the event loop, as loading FastAPI would set off many collections.
     tune_memory()
     try:
@@ -56,7 +59,7 @@ def _serve_stdio(service: Service) -> None:
 
     allow_many_connections()
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
-        runner.run(stdio.serve(service, *stdio.claim_streams()))
+        runner.run(stdio.serve(service, *streams.claim_stdio()))
 
 
 def _serve_http(app: str, settings: Settings, options: argparse.Namespace) -> None:
@@ -72,7 +75,12 @@ def _serve_http(app: str, settings: Settings, options: argparse.Namespace) -> No
 def _exit_drained(*_signal: object) -> None:
     """uvicorn raises the signal again once it has drained, and a stop that went well is no failure."""
     # Python waits for its threads at exit, and a handler may be stuck in one.
-    backstop = threading.Timer(_EXIT_SECONDS, os._exit, [0])
+    backstop = threading.Timer(_EXIT_SECONDS, _exit_now)
     backstop.daemon = True
     backstop.start()
     sys.exit(0)
+
+
+def _exit_now() -> None:
+    streams.flush()
+    os._exit(0)

@@ -229,7 +229,9 @@ class Paginate(Struct, frozen=True, kw_only=True):
     next: str | None = None
     items: str | None = None
     max_pages: int = 1
-    """Pages fetched in one call. The result says how to get what lies beyond them."""
+    """Pages fetched in a client's call. Above 1, a handler or a resource gets all pages."""
+    member: str | None = None
+    """The member of `argument` that moves, where that is an object."""
 
 
 class Tool(Struct, frozen=True, kw_only=True):
@@ -275,6 +277,8 @@ class Operation(Tool, frozen=True, kw_only=True):
     idempotency_header: str | None = None
     pick: str | None = None
     paginate: Paginate | None = None
+    page_token: bool = False
+    """`mcp_page` is advertised, as the reply may have a next page that the arguments cannot express."""
     large_reply: bool = False
     """Field selection is advertised."""
     returns: tuple[str, ...] = ()

@@ -39,11 +39,14 @@ class RpcError(Exception):
     """A request is refused with a JSON-RPC error."""
 
     def __init__(self, code: int, message: str, data: Json = None, headers: Mapping[str, str] | None = None) -> None:
-        super().__init__(message)
+        super().__init__(code, message, data, headers)
         self.code = code
         self.message = message
         self.data = data
         self.headers = headers or {}
+
+    def __str__(self) -> str:
+        return self.message
 
     @property
     def status(self) -> int:
@@ -55,4 +58,5 @@ class RpcError(Exception):
 
 def internal_error() -> RpcError:
     """For an exception that has been logged, since its text may hold anything."""
-    return RpcError(INTERNAL_ERROR, "Internal error. The server's log has the details.")
+    caution = "If the request was to change something, it may have: check before repeating it."
+    return RpcError(INTERNAL_ERROR, f"Internal error. The server's log has the details. {caution}")

@@ -1,6 +1,7 @@
 """The API for handlers: the functions that a manifest names for its tools, resources and prompts."""
 
 import asyncio
+import contextvars
 import keyword
 import re
 import time
@@ -14,12 +15,13 @@ from .caller import Caller
 from .content import Block, ToolResult, audio, embedded, image, link, text
 from .declarations import Json, JsonObject
 from .errors import RpcError, ToolError
+from .json_codec import decode_for_handler, encode
+from .masking import mask_text, request_secrets
 from .results.status import UpstreamError
-from .rounds import questions
+from .rounds import branches, questions
 from .rounds.call import Call
-from .rounds.journal import stage
 from .rounds.questions import Field, form, visit
-from .rounds.vault import Vault
+from .vault import Vault
 
 __all__ = [
     "Block",
@@ -97,6 +99,7 @@ class Context:
     @property
     def state(self) -> JsonObject:
         """JSON of the handler's own, which is sealed between rounds and never shown to the client."""
+        self._dialogue.journal.state_read = True
         return self._dialogue.record.state
 
     async def call(self, tool: str, arguments: Mapping[str, Json] | None = None, /, **more: Json) -> Json:
@@ -124,10 +127,10 @@ class Context:
         return await self._host.once(partial(function, *args, **kwargs), self._call)
 
     async def confirm(self, message: str, *, covers: str | Iterable[str] = ()) -> bool:
-        """Ask yes or no. After a yes, the destructive tools named in `covers` run without asking again."""
-        agreed = not self._host.confirms or self._dialogue.confirm(message)
+        """Ask yes or no. After a yes, this branch runs the destructive tools in `covers` without asking again."""
+        agreed = not self._host.confirms or await self._dialogue.confirm(message)
         if agreed:
-            self._call.covered.update([covers] if isinstance(covers, str) else covers)
+            self._dialogue.journal.tree.branch().covers.update([covers] if isinstance(covers, str) else covers)
         return agreed
 
     async def ask(self, message: str, /, **fields: Field) -> JsonObject | None:
@@ -136,11 +139,11 @@ class Context:
         A field is `str`, `int`, `float`, `bool`, a list of choices or a JSON Schema. Never ask for a secret here.
         """
         question = form(message, fields)
-        return questions.accepted(question, self._dialogue.ask(question))
+        return questions.accepted(question, await self._dialogue.ask(question))
 
     async def visit(self, message: str, url: str) -> bool:
         """Send the user to a page, such as a sign-in. True if they agreed to open it."""
-        return bool(self._dialogue.ask(visit(message, url))["action"] == "accept")
+        return bool((await self._dialogue.ask(visit(message, url)))["action"] == "accept")
 
     def can_ask(self, request: JsonObject | None = None) -> bool:
         """Whether the client takes this input request, or by default a form."""
@@ -148,25 +151,26 @@ class Context:
 
     async def inputs(self, requests: Mapping[str, JsonObject]) -> dict[str, JsonObject]:
         """Put input requests of any kind to the client in one round, and give its responses under the same keys."""
-        return self._dialogue.ask_all(requests)
+        return await self._dialogue.ask_all(requests)
 
     async def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
-        await self._call.report(done, total, message)
+        await self._call.report(done, total, message and mask_text(request_secrets.get()(), message))
 
     async def announce(self, subject: Literal["tools", "prompts", "resources"] | str) -> None:
         """Tell listening clients that a list changed, or the resource with this URI."""
-        await self._host.announce(subject)
+        await self._host.announce(mask_text(request_secrets.get()(), subject))
 
     async def seal(self, value: Json, *, seconds: float = 3600, purpose: str = "") -> str:
         """A handle that `unseal` opens in a later call, for this caller and purpose alone."""
-        data = msgspec.json.encode([time.time() + seconds, value])
+        self._dialogue.journal.check_values(value)
+        data = encode([time.time() + seconds, value])
         return await self._host.vault.seal(data, "handle", self.caller.id, purpose)
 
     async def unseal(self, handle: str, *, purpose: str = "") -> Json:
         """Raises ToolError for a handle that has expired, was changed or is another caller's."""
         if (data := await self._host.vault.open(handle, "handle", self.caller.id, purpose)) is None:
             raise ToolError("The handle is not valid. Pass it exactly as it was given.")
-        expires, value = msgspec.json.decode(data)
+        expires, value = decode_for_handler(data)
         if expires <= time.time():
             raise ToolError("The handle has expired. Get a new one.")
         return value
@@ -177,10 +181,17 @@ class Context:
             awaitable.close()
             raise RuntimeError("ctx.wait() would block the server here; use await in an async handler")
 
-        async def staged() -> tuple[T, int]:
-            return await awaitable, stage.get()
+        branch = self._dialogue.journal.tree.branch()
 
-        # The loop runs it in a copy of this thread's context, which would lose the count.
-        outcome, reached = asyncio.run_coroutine_threadsafe(staged(), self._loop).result()
-        stage.set(reached)
-        return outcome
+        async def in_branch() -> T:
+            branches.current.set(branch)
+            outer, branch.task = branch.task, asyncio.current_task()
+            try:
+                return await awaitable
+            finally:
+                branch.task = outer
+
+        # The task continues this thread's branch, so the task factory must not give it a new one.
+        context = contextvars.copy_context()
+        context.run(branches.current.set, None)
+        return context.run(asyncio.run_coroutine_threadsafe, in_branch(), self._loop).result()

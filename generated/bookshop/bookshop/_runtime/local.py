@@ -1,9 +1,8 @@
 """A client in the server's own process, which goes through every check but those of HTTP."""
 
-import msgspec
-
 from .declarations import JsonObject
 from .errors import RpcError
+from .json_codec import decode
 from .protocol import jsonrpc
 from .protocol.request import PREFIX, VERSION
 from .service import Service
@@ -22,7 +21,7 @@ class LocalClient:
         data = jsonrpc.request(1, method, (params or {}) | {"_meta": self._meta})
         response = await self._service.respond(data, Connection(lambda message: None))
         assert response
-        message = msgspec.json.decode(response.body)
+        message = decode(response.body)
         if "error" in message:
             raise RpcError(**message["error"])
         result: JsonObject = message["result"]

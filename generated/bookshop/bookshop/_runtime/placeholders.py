@@ -3,9 +3,8 @@
 import re
 from collections.abc import Mapping
 
-import msgspec
-
 from .declarations import Json
+from .json_codec import encode
 
 # Doubled braces are literal, and so are braces around anything but a name, such as a JSON example.
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([A-Za-z_][\w.-]*)\}")
@@ -22,4 +21,4 @@ def fill(text: str, values: Mapping[str, Json]) -> str:
 
 def spelled(value: Json) -> str:
     """Text as it is, and anything else as JSON."""
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return value if isinstance(value, str) else encode(value).decode()

@@ -4,9 +4,8 @@ import re
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
-import msgspec
-
 from .declarations import Json
+from .json_codec import encode
 
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)\.\s|\n\s*\n")
 _LINK = re.compile(r"\[([^\[\]]+)\]\([^()\s]+\)")
@@ -14,7 +13,7 @@ _LONGEST_NAME = 200
 
 
 def size(value: Json) -> int:
-    return len(msgspec.json.encode(value))
+    return len(encode(value))
 
 
 def clip(text: str, length: int) -> str:
@@ -27,7 +26,7 @@ def first_sentence(text: str, length: int) -> str:
 
 
 def shown(value: Json, length: int = 80) -> str:
-    return clip(msgspec.json.encode(value).decode(), length)
+    return clip(encode(value).decode(), length)
 
 
 def series(items: Collection[str], length: int) -> str:

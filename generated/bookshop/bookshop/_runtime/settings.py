@@ -175,7 +175,7 @@ class Settings:
     max_request: int = _setting("MCP_MAX_REQUEST", "32MB", positive(size), "The largest request taken from a client.")
     max_depth: int = _setting("MCP_MAX_DEPTH", "500", positive(count), "The levels that a request's JSON may nest.")
     request_timeout: float = _setting(
-        "MCP_REQUEST_TIMEOUT", "30s", positive(duration), "Time for a client to send the body of its request."
+        "MCP_REQUEST_TIMEOUT", "30s", positive(duration), "Time for a client to send a head or a body, or to read on."
     )
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = _setting(
         "MCP_TRUSTED_PROXIES", "127.0.0.0/8,::1", networks, "Networks whose X-Forwarded-For names an anonymous caller."

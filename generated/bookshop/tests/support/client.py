@@ -175,6 +175,14 @@ class Client:
         assert result.get("isError"), f"{name} took these arguments: {result}"
         assert naming in text_of(result)
 
+    def assert_picks(self, name: str, arguments: Object, *, mirrors: Object = NONE, confirm: bool = False) -> None:
+        """Every part of the tool's `pick` finds something in the reply."""
+        __tracebackhide__ = True
+        result = self.attempt(name, arguments, mirrors=mirrors, confirm=confirm)
+        assert not result.get("isError"), text_of(result)
+        picked = json.loads(result["content"][0]["text"])
+        assert _is_filled(picked), f"the pick of {name} names what the documented reply lacks, and gives {picked}"
+
     def assert_asks(self, name: str, arguments: Object, *, question: str, mirrors: Object = NONE) -> None:
         """The user gets this question, and nothing is sent where they decline."""
         __tracebackhide__ = True
@@ -214,6 +222,12 @@ class Client:
                 break
         assert result["status"] == "completed", result
         return result["result"]
+
+
+def _is_filled(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return bool(value) and all(map(_is_filled, value.values() if isinstance(value, dict) else value))
+    return value is not None
 
 
 def _result_of(response: Response) -> Any:

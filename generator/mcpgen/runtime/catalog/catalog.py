@@ -113,7 +113,9 @@ class Catalog:
 
     def _gateway(self, name: str, arguments: JsonObject, caller: Caller) -> Routed:
         arguments = {key: value for key, value in arguments.items() if value is not None}
-        self._validators.check(GATEWAY[name], arguments)
+        # The tool's own validation looks inside its arguments, which may be large.
+        shallow: JsonObject = {key: {} if isinstance(value, dict) else value for key, value in arguments.items()}
+        self._validators.check(GATEWAY[name], shallow)
         if name == SEARCH:
             return self._found(arguments["query"], int(arguments.get("limit", gateway.USUAL_RESULTS)), caller)
         tool = self.tools.get(arguments["name"])

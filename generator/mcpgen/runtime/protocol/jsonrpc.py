@@ -1,16 +1,42 @@
 """JSON-RPC 2.0 messages, to and from bytes."""
 
+import math
+
 import msgspec
 
 from ..declarations import Json, JsonObject
 from ..errors import INVALID_REQUEST, PARSE_ERROR, TOO_LARGE, RpcError
+from ..json_codec import encode as _encode
+from ..json_codec import keep_literal
+from ..nesting import STRING, nests_deeper
+from ..offload import is_heavy, leave_loop
 
-_decode = msgspec.json.Decoder().decode
-_encode = msgspec.json.Encoder().encode
+MAX_VALUES = 3_000_000
+MAX_CONTAINERS = 1_000_000
+"""Collecting or freeing more values, or more arrays and objects among them, would hold the event loop."""
 
 
-def parse(data: bytes) -> JsonObject:
+class _Envelope(msgspec.Struct):
+    id: str | int | None = None
+
+
+def _finite(literal: str) -> float:
+    number = keep_literal(literal)
+    if math.isinf(number) or (not number and len(literal.lower().partition("e")[2]) > 4):
+        raise ValueError("Number out of range")
+    return number
+
+
+_decode = msgspec.json.Decoder(float_hook=_finite).decode
+
+
+def parse(data: bytes, max_depth: int) -> tuple[JsonObject, RpcError | None]:
+    """Parse a message. Raises RpcError, but for one that is over a limit: that gives its id alone, and the refusal."""
+    if heavy := is_heavy(data):
+        leave_loop()
     try:
+        if refusal := (heavy and _too_many_values(data)) or _too_deep(data, max_depth):
+            return {"id": msgspec.json.decode(data, type=_Envelope).id}, refusal
         message = _decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise RpcError(PARSE_ERROR, f"The message is not valid JSON: {error}") from None
@@ -18,7 +44,24 @@ def parse(data: bytes) -> JsonObject:
         raise RpcError(PARSE_ERROR, "The message nests too deeply to be read (MCP_MAX_DEPTH).") from None
     if not isinstance(message, dict):
         raise RpcError(INVALID_REQUEST, "A message must be one JSON object; batches are not accepted")
-    return message
+    return message, None
+
+
+def _too_deep(data: bytes, limit: int) -> RpcError | None:
+    if len(data) > limit and nests_deeper(data, limit):
+        return RpcError(TOO_LARGE, f"The request nests deeper than the limit of {limit} levels (MCP_MAX_DEPTH).")
+    return None
+
+
+def _too_many_values(data: bytes) -> RpcError | None:
+    def exceeds(json: bytes) -> bool:
+        containers = json.count(b"[") + json.count(b"{")
+        return containers > MAX_CONTAINERS or containers + json.count(b",") > MAX_VALUES
+
+    if exceeds(data) and exceeds(STRING.sub(b"", data)):
+        limits = f"{MAX_VALUES:,} values or {MAX_CONTAINERS:,} arrays and objects"
+        return RpcError(TOO_LARGE, f"The request holds more than the limit of {limits}. Send it in parts.")
+    return None
 
 
 def too_large(limit: int) -> RpcError:

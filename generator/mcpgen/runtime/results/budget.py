@@ -10,9 +10,10 @@ from .. import content
 from ..content import ToolResult
 from ..declarations import JsonObject
 from ..errors import ToolError
+from ..json_codec import encode
 from ..settings import Settings
 from .cut import Omission, cut_json, cut_text
-from .documents import Document, Path, beyond_clients, compact, encode, expression_for, opener, replaced
+from .documents import Document, Path, beyond_clients, compact, expression_for, opener, replaced
 from .media import Binary, Text
 from .select import SELECT
 

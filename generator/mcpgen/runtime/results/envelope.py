@@ -1,15 +1,21 @@
 """Finds the list in a reply, and what the members and headers around it say about paging."""
 
+import hashlib
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from ..declarations import Json, Operation
-from .documents import Document, items_of, leading_fields, members_of, opener
+from ..offload import compute, leave_loop
+from ..upstream.messages import Request
+from .documents import LARGE, Document, items_of, leading_fields, members_of, opener
+from .media import Payload, size_of
 from .page_arguments import PageArguments, integer, normalized
 from .replies import Page
 
@@ -79,6 +85,33 @@ def _tells_of_next(name: str) -> bool:
     return bool(name in (*MORE, "islast") or "next" in name or METADATA.fullmatch(name) or NEXT_CURSOR.fullmatch(name))
 
 
+def _cursor_in(json: bytes | Raw) -> str | int | None:
+    with suppress(ValueError):
+        cursor: str | int = msgspec.json.decode(json, type=str | int)
+        return cursor
+    return None
+
+
+async def read_envelope(
+    operation: Operation, arguments: PageArguments, page: Page, fields: Fields | None
+) -> "Envelope":
+    """Read what a reply says about paging, in a worker process if the reply is large."""
+    if page.payload is None or size_of(page.payload) <= LARGE:
+        return await compute(Envelope, operation, arguments, page, fields)
+    bare = Page(page.arguments, Request("", ""), replace(page.reply, body=b""), page.payload)
+    return await compute(_read_large, operation, arguments, bare, fields)
+
+
+def _read_large(operation: Operation, arguments: PageArguments, page: Page, fields: Fields | None) -> "Envelope":
+    leave_loop()
+    envelope = Envelope(operation, arguments, page, fields)
+    # What takes a scan of the list is cached here, and not later on the event loop.
+    _ = envelope.count, envelope.digest, envelope.outer_ids
+    if not (operation.paginate and operation.paginate.max_pages > 1):
+        envelope.items = b""
+    return envelope
+
+
 class Envelope:
     """What one reply says about paging. `fields` is where an earlier page of the same call had its list."""
 
@@ -100,20 +133,30 @@ class Envelope:
         self.values: dict[str, Json] = {}
         """The scalars around the list."""
         self._places: dict[str, Fields] = {}
-        self._operation, self._arguments, self._page = operation, arguments, page
+        self._operation, self._arguments = operation, arguments
+        self._is_json = isinstance(page.payload, Document)
+        self._only_metadata = False
         self._declared = self._named_list = self._record = self._header_link = False
         if isinstance(page.payload, Document):
             self._read_body(page.payload, fields)
-        self._read_headers()
-        self._read_next()
+        self._read_headers(page.reply.headers)
+        self._read_next(page)
+        self.empty = bool(_EMPTY.match(memoryview(self.items)))
 
     @cached_property
     def count(self) -> int:
         return len(items_of(self.items))
 
-    @property
-    def empty(self) -> bool:
-        return bool(_EMPTY.match(memoryview(self.items)))
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(memoryview(self.items)).hexdigest()[:16]
+
+    @cached_property
+    def outer_ids(self) -> list[str | int | None]:
+        """The ids of the first item and the last."""
+        items = items_of(self.items) or [Raw(b"null")]
+        ids = (members_of(item).get("id", b"null") for item in (items[0], items[-1]))
+        return [_cursor_in(each) if len(each) <= MAX_VALUE else None for each in ids]
 
     @property
     def failed(self) -> bool:
@@ -172,11 +215,11 @@ class Envelope:
         if self.failed:
             return False
         if self.fields is None:
-            if not isinstance(self._page.payload, Document):
+            if not self._is_json:
                 return bool(link and (_PAGING_URL.search(link) or self._operation.paginate))
             # Some APIs leave out an empty list.
             named = self.cursor and arguments.cursor and self.cursor[0] != "next" and not self._record
-            bare = _NEVER_CURSORS.issuperset(map(normalized, self._page.payload.members)) and continued
+            bare = self._only_metadata and continued
             return bool(named or bare or (self._operation.paginate and (link or self.cursor or self.total == 0)))
         if continued or self._declared or not self.fields:
             return True
@@ -210,6 +253,7 @@ class Envelope:
             self.fields, self.items = (None, b"[]") if known else ((), document.data)
         elif not known:
             self._find_list(document.members, ())
+        self._only_metadata = self.fields is None and _NEVER_CURSORS.issuperset(map(normalized, document.members))
         path = self.fields or fields or ("",)
         containers = [document.members]
         for field in path[:-1]:
@@ -261,8 +305,7 @@ class Envelope:
                 if len(inner) <= MAX_MEMBERS:
                     self._collect(inner, (*path, key), "next" if NEXT_LINK.fullmatch(name) else "")
 
-    def _read_headers(self) -> None:
-        headers = self._page.reply.headers
+    def _read_headers(self, headers: Mapping[str, str]) -> None:
         links: dict[str, Json] = {}
         for header in headers:
             if match := _HEADER.fullmatch(header.lower()):
@@ -286,11 +329,11 @@ class Envelope:
         elif not _OTHER_PAGES.isdisjoint(links):
             self.no_next_link = True
 
-    def _read_next(self) -> None:
+    def _read_next(self, page: Page) -> None:
         flags = [self.values.get(name) for name in MORE]
         flags += [not value for name in _LAST if isinstance(value := self.values.get(name), bool)]
         self.more = next((each for each in flags if isinstance(each, bool)), self.more)
-        if self._read_declared_next():
+        if self._read_declared_next(page.payload):
             return
         arguments = self._arguments
         for name, value in self.values.items():
@@ -302,12 +345,12 @@ class Envelope:
         for each in (arguments.cursor, arguments.offset, arguments.after):
             if each and not (self.cursor or self.no_next_cursor) and (value := self.values.get(each.name)):
                 opaque = isinstance(value, str) and integer(value) is None
-                if (opaque or each is arguments.cursor) and str(value) != str(each.get(self._page.arguments)):
+                if (opaque or each is arguments.cursor) and str(value) != str(each.get(page.arguments)):
                     self._take(each.name, value, self._places.get(each.name, ()))
 
-    def _read_declared_next(self) -> bool:
+    def _read_declared_next(self, document: Payload | None) -> bool:
         """Apply `paginate.next`, and say whether that settles the matter."""
-        paginate, document = self._operation.paginate, self._page.payload
+        paginate = self._operation.paginate
         if not (paginate and paginate.next and isinstance(document, Document)):
             return False
         fields, rest = leading_fields(paginate.next)

@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator
 
-import msgspec
-from jsonschema_rs import Validator, validator_for
 from msgspec import UNSET, Raw
 
 from ..content import ToolResult, text
 from ..declarations import Json, Schema, Tool
+from ..json_codec import decode_rounded, encode
+from ..offload import WorkerError, compute, is_heavy, leave_loop
 from ..schemas import Definitions, standalone
+from ..validator import SchemaValidator
 from .budget import MARK
-from .documents import encode, members_of
+from .documents import members_of
 
 OUTSIDE = "_outside_schema"
-
-_plain = msgspec.json.Decoder(float_hook=float).decode
 
 
 class OutputSchemas:
@@ -22,32 +21,34 @@ class OutputSchemas:
 
     def __init__(self, definitions: Definitions) -> None:
         self._definitions = definitions
-        self._validators: dict[str, Validator] = {}
+        self._validators: dict[str, SchemaValidator] = {}
 
-    def fit(self, tool: Tool, result: ToolResult) -> ToolResult:
+    async def fit(self, tool: Tool, result: ToolResult) -> ToolResult:
         """`result` with structured content that fits, as near to the real one as can be. Its text is left whole."""
         if tool.output is None or result.is_error:
             return result
         try:
-            return _fitted(self._validator(tool.name, tool.output), result)
-        except (ValueError, RecursionError):
+            return await compute(_fitted, self._validator(tool.name, tool.output), result)
+        except (ValueError, RecursionError, WorkerError):
             # The call is done by now, so a schema or a value that cannot be checked must not cost its result.
             return result
 
-    def _validator(self, name: str, output: Schema) -> Validator:
+    def _validator(self, name: str, output: Schema) -> SchemaValidator:
         if name not in self._validators:
             # The TypeScript clients check formats too.
             schema = standalone(output, self._definitions)
-            self._validators[name] = validator_for(schema, validate_formats=True, offline=True)
+            self._validators[name] = SchemaValidator(schema, formats=True)
         return self._validators[name]
 
 
-def _fitted(validator: Validator, result: ToolResult) -> ToolResult:
+def _fitted(validator: SchemaValidator, result: ToolResult) -> ToolResult:
     data = None if result.structured is UNSET else encode(result.structured)
-    if data and validator.is_valid(_plain(data)):
+    if data and is_heavy(data):
+        leave_loop()
+    if data and validator.is_valid(decode_rounded(data)):
         return result
     for stand_in in _stand_ins(validator, result, data):
-        if validator.is_valid(_plain(stand_in)):
+        if validator.is_valid(decode_rounded(stand_in)):
             note = "This result does not fit the tool's output schema; the text above has it as it came."
             return ToolResult([*result.content, text(note)] if data else result.content, Raw(stand_in))
     # Clients check every result but an error, so this is the one way left to get it through.
@@ -55,14 +56,14 @@ def _fitted(validator: Validator, result: ToolResult) -> ToolResult:
     return ToolResult([*result.content, text(note)], is_error=True)
 
 
-def _stand_ins(validator: Validator, result: ToolResult, data: bytes | None) -> Iterator[bytes]:
+def _stand_ins(validator: SchemaValidator, result: ToolResult, data: bytes | None) -> Iterator[bytes]:
     """The best first. What does not fit moves aside, for the hosts that show a model only structured content."""
     if data:
         members: dict[str, Json] = members_of(data)
         if members.keys() == {MARK, "items"}:
             yield bytes(members["items"])
         if members:
-            errors = validator.iter_errors(_plain(data))
+            errors = validator.errors(decode_rounded(data))
             misfits = {str(error.instance_path[0]) for error in errors if error.instance_path}
             outside = {key: member for key, member in members.items() if key in misfits}
             yield encode({key: member for key, member in members.items() if key not in misfits} | {OUTSIDE: outside})

@@ -1,10 +1,6 @@
 """Fetches the pages of a call, merges them, and writes the note that leads to the next."""
 
-import asyncio
 from collections import OrderedDict
-from collections.abc import Callable
-from functools import partial
-from typing import TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -12,28 +8,27 @@ from msgspec import Raw, Struct
 from ..caller import Caller
 from ..declarations import Json, JsonObject, Operation
 from ..errors import ToolError
+from ..json_codec import decode, encode
+from ..offload import compute, leave_loop
 from ..settings import Settings
 from ..store.base import StoreError
 from ..upstream.messages import Reply, Request
 from ..upstream.upstreams import Upstreams
-from ..vault import Vault, digest
-from .documents import Document, encode, members_of
-from .envelope import METADATA, Envelope, Fields, may_be_page
-from .media import Payload
+from ..vault import Vault, compute_digest, digest
+from .documents import LARGE, Document, members_of
+from .envelope import METADATA, Envelope, Fields, may_be_page, read_envelope
+from .media import Payload, size_of
 from .page_arguments import PAGE as PAGE
 from .page_arguments import PageArguments, normalized, page_arguments
-from .paging import Listing, NextPage, Position, digest_of, request_for
+from .paging import Listing, NextPage, Position, request_for
 from .replies import Page, get_page
 from .shaping import picked
 from .status import UpstreamError
-
-T = TypeVar("T")
 
 MAX_PAGES = 1000
 """The most that a handler or a resource gets from one call, unless `max_pages` is higher."""
 MAX_TOKEN = 1 << 16
 MAX_POSITIONS = 4096
-LARGE = 1 << 20
 
 _FULL = "no more fit in a result"
 _REPEATED = "the API gave a page again"
@@ -106,8 +101,8 @@ class Pager:
         if isinstance(first, _TokenPage):
             position: Position | None = first.token.position
         else:
-            position = self._positions.get(_key(operation, caller, first.arguments)) if first.arguments else None
-        if not (listing := await _run(len(first.reply.body), partial(self._read, operation, first, position))):
+            position = self._positions.get(await _key(operation, caller, first.arguments)) if first.arguments else None
+        if not (listing := await self._read(operation, first, position)):
             if first.payload is None and first.reply.status in (204, *_PAST_THE_END):
                 return Gathered(None, ["The page before this one was the last page."] if position else [])
             failed = position and isinstance(first.payload, Document)
@@ -115,7 +110,7 @@ class Pager:
         walk = _Walk(listing)
         if operation.paginate and operation.paginate.max_pages > 1:
             limits = operation.paginate.max_pages, self._settings.result_budget
-            await self._walk(operation, caller, walk, *limits, partial(_result_size, operation))
+            await self._walk(operation, caller, walk, *limits, picks=True)
         notes = [walk.summary()] if walk.pages > 1 or walk.stop else []
         if note := await self._note(operation, caller, first, walk):
             notes.append(note)
@@ -132,10 +127,10 @@ class Pager:
         if not operation.paginate or operation.paginate.max_pages == 1:
             return Gathered(first.payload, [])
         position = first.token.position if isinstance(first, _TokenPage) else None
-        if not (listing := await _run(len(first.reply.body), partial(self._read, operation, first, position))):
+        if not (listing := await self._read(operation, first, position)):
             return Gathered(first.payload, [])
         walk, max_pages = _Walk(listing), max(MAX_PAGES, operation.paginate.max_pages)
-        await self._walk(operation, caller, walk, max_pages, self._settings.max_reply, lambda p: len(p.reply.body))
+        await self._walk(operation, caller, walk, max_pages, self._settings.max_reply, picks=False)
         if walk.failure is None and (walk.more is not False or walk.last.short_of_total):
             cause = walk.stop or "the API gives no usable way to the rest"
             if cause == _FULL:
@@ -143,18 +138,23 @@ class Pager:
             walk.failure = ToolError(f"{operation.name} could not get the whole list, as {cause}. Ask for less.")
         return Gathered(None, [], walk.failure) if walk.failure else Gathered(await walk.merged(), [])
 
+    async def has_more(self, operation: Operation, page: Page) -> bool:
+        """Tell whether a reply is a page that others may follow."""
+        listing = await self._read(operation, page, None) if operation.paginate or may_be_page(page) else None
+        return bool(listing and (listing.more or listing.next))
+
     def _names(self, operation: Operation) -> PageArguments:
         entry = self._arguments.get(operation.name)
         if entry is None or entry[0] is not operation:
             entry = self._arguments[operation.name] = operation, page_arguments(operation)
         return entry[1]
 
-    def _read(
+    async def _read(
         self, operation: Operation, page: Page, position: Position | None, previous: Listing | None = None
     ) -> Listing | None:
         """Read a reply as a page of a list. Raises ToolError where a later page is none."""
         names = self._names(operation)
-        envelope = Envelope(operation, names, page, previous.envelope.fields if previous else None)
+        envelope = await read_envelope(operation, names, page, previous.envelope.fields if previous else None)
         if previous and (envelope.failed or (envelope.fields is None and not _is_empty_page(envelope, page, previous))):
             error = envelope.values.get("error") or envelope.values.get("message")
             # A tool with `pick` shows nothing else of a reply.
@@ -174,7 +174,7 @@ class Pager:
             return Page(following.arguments, request, Reply(error.status, {}, b"", ""), None)
         names = self._names(operation)
         if position.probe and names.page:
-            seen = await _run(len(page.reply.body), lambda: digest_of(Envelope(operation, names, page, None)))
+            seen = (await read_envelope(operation, names, page, None)).digest
             if seen == position.digest and (second := names.page.set(following.arguments, 2)):
                 position = msgspec.structs.replace(position, probe=False)
                 return await self._fetch(operation, caller, NextPage(following.arguments | second, second, position))
@@ -187,12 +187,19 @@ class Pager:
         walk: "_Walk",
         max_pages: int,
         room: int,
-        size: Callable[[Page], int],
+        *,
+        picks: bool,
     ) -> None:
-        """Add pages to `walk` until they end or a limit is reached."""
+        """Add pages to `walk` until they end or a limit is reached. With `picks`, only what `pick` keeps takes room."""
+
+        async def size(page: Page) -> int:
+            if picks and operation.pick and page.payload:
+                return await compute(_picked_size, operation, page.payload)
+            return size_of(page.payload) if page.payload else 0
+
         if not walk.next or not isinstance(walk.last.page.payload, Document):
             return
-        room -= await _run(len(walk.last.page.reply.body), partial(size, walk.last.page))
+        room -= await size(walk.last.page)
         while (following := walk.next) and not walk.stop:
             if walk.pages >= max_pages or room <= 0:
                 walk.stop = _FULL if room <= 0 else f"a call fetches at most {max_pages}"
@@ -200,17 +207,16 @@ class Pager:
             try:
                 page = await self._fetch(operation, caller, following)
                 previous = walk.last if walk.fields is not None else None
-                read = partial(self._read, operation, page, following.position, previous)
-                if not (listing := await _run(len(page.reply.body), read)):
+                if not (listing := await self._read(operation, page, following.position, previous)):
                     raise ToolError(f"The API answered a later page with {page.reply.status} and no list")
             except ToolError as error:
                 walk.stop, walk.failure = f"the next one failed ({error})", error
                 return
-            room -= await _run(len(page.reply.body), partial(size, page))
+            room -= await size(page)
             if room < 0 and not listing.envelope.empty:
                 walk.stop = _FULL
             else:
-                await _run(len(page.reply.body), partial(walk.add, listing))
+                walk.add(listing)
 
     async def _note(self, operation: Operation, caller: Caller, first: Page, walk: "_Walk") -> str:
         names, listing, following = self._names(operation), walk.last, walk.next
@@ -233,7 +239,7 @@ class Pager:
         changes = walk.changes
         plain = following.query is None and not following.position.probe and not isinstance(first, _TokenPage)
         if plain and first.arguments.keys() <= following.arguments.keys():
-            self._positions[_key(operation, caller, following.arguments)] = following.position
+            self._positions[await _key(operation, caller, following.arguments)] = following.position
             if len(self._positions) > MAX_POSITIONS:
                 self._positions.popitem(last=False)
         else:
@@ -261,7 +267,7 @@ class Pager:
             following.query,
             following.subpath,
         )
-        return await self._vault.seal(msgspec.json.encode(token), PAGE, caller.id, operation.name, operation.path)
+        return await self._vault.seal(encode(token), PAGE, caller.id, operation.name, operation.path)
 
     async def _open(self, operation: Operation, caller: Caller, arguments: JsonObject, text: Json) -> _Token:
         sealed = isinstance(text, str) and len(text) <= MAX_TOKEN
@@ -271,7 +277,7 @@ class Pager:
                 f"Nothing was sent, as this {PAGE} was changed, or is not one that this tool gave you. "
                 "Copy it exactly from the note, or leave it out to start from the first page."
             )
-        token = msgspec.json.decode(data, type=_Token)
+        token = msgspec.json.Decoder(_Token, float_hook=decode).decode(data)
         given = _hashes(
             {key: arguments[key] for key in arguments if key in token.filters or key not in token.arguments}
         )
@@ -338,11 +344,7 @@ class _Walk:
         payload, fields = self.last.page.payload, self.fields
         if self.pages == 1 or fields is None or not isinstance(payload, Document):
             return payload
-
-        def merge() -> Document:
-            return Document(_with_list(payload.data, fields, b"[%b]" % b",".join(self._lists)))
-
-        return await _run(sum(map(len, self._lists)), merge)
+        return await compute(_merge, payload, fields, self._lists)
 
     def _keep(self, listing: Listing) -> None:
         self._seen |= {listing.digest, _target(listing.next) if listing.next else ""}
@@ -351,13 +353,14 @@ class _Walk:
             self._count += listing.envelope.count
 
 
-async def _run(size: int, work: Callable[[], T]) -> T:
-    """Do work on a large reply in a thread, so that other calls go on meanwhile."""
-    return await asyncio.to_thread(work) if size > LARGE else work()
+def _merge(last: Document, fields: Fields, lists: list[bytes]) -> Document:
+    if sum(map(len, lists)) > LARGE:
+        leave_loop()
+    return Document(_with_list(last.data, fields, b"[%b]" % b",".join(lists)))
 
 
-def _key(operation: Operation, caller: Caller, arguments: JsonObject) -> str:
-    return digest([operation.name, caller.id, arguments])
+async def _key(operation: Operation, caller: Caller, arguments: JsonObject) -> str:
+    return await compute_digest([operation.name, caller.id, arguments])
 
 
 def _hashes(arguments: JsonObject) -> dict[str, str]:
@@ -392,10 +395,9 @@ def _with_list(value: bytes | Raw, fields: Fields, items: bytes) -> bytes:
     return encode(members | {fields[0]: Raw(_with_list(members.get(fields[0], b"{}"), fields[1:], items))})
 
 
-def _result_size(operation: Operation, page: Page) -> int:
+def _picked_size(operation: Operation, payload: Payload) -> int:
     """Measure what a page adds to a result. A selection does not count, so that it never moves the last page."""
     try:
-        payload = page.payload and picked(operation, page.payload)
+        return size_of(picked(operation, payload))
     except ToolError:
-        payload = page.payload
-    return len(payload.data) if isinstance(payload, Document) else 0
+        return size_of(payload)

@@ -1,6 +1,5 @@
 """Decides whether a page is the last, and how to ask for the next. The reply's evidence outranks the spec's."""
 
-import hashlib
 import re
 from contextlib import suppress
 from functools import cached_property
@@ -13,7 +12,6 @@ from ..declarations import JsonObject, Operation, QueryParam
 from ..errors import ToolError
 from ..upstream.messages import Request
 from ..upstream.upstreams import Upstreams
-from .documents import items_of, members_of
 from .envelope import MAX_VALUE, Envelope
 from .page_arguments import OFFSET_NAME, PAGE_NAME, Argument, PageArguments, argument_of, integer, normalized
 from .replies import Page
@@ -75,9 +73,9 @@ class Listing:
         )
         self._decide()
 
-    @cached_property
+    @property
     def digest(self) -> str:
-        return digest_of(self.envelope)
+        return self.envelope.digest
 
     @property
     def repeats_previous(self) -> bool:
@@ -188,9 +186,7 @@ class Listing:
             return None
         value = envelope.values.get("firstid" if backwards else "lastid")
         if not value:
-            found = members_of(items_of(envelope.items)[0 if backwards else -1]).get("id", b"null")
-            with suppress(ValueError):
-                value = msgspec.json.decode(found, type=str | int) if len(found) <= MAX_VALUE else None
+            value = envelope.outer_ids[0 if backwards else 1]
         return self._with(argument, value, Position()) if isinstance(value, str | int) else None
 
     def _by_link(self, reference: str) -> NextPage | None:
@@ -364,10 +360,6 @@ class Listing:
     @property
     def is_full(self) -> bool:
         return self._asked_size is not None and self.envelope.count == self._asked_size
-
-
-def digest_of(envelope: Envelope) -> str:
-    return hashlib.sha256(memoryview(envelope.items)).hexdigest()[:16]
 
 
 def request_for(upstreams: Upstreams, operation: Operation, following: NextPage) -> Request:

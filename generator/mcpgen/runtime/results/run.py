@@ -1,28 +1,24 @@
 """One call of an operation, from its request to its result."""
 
-import asyncio
 from typing import TYPE_CHECKING
 
 from ..caller import Caller
 from ..content import ToolResult, text
 from ..declarations import Operation
-from ..errors import ToolError
+from ..masking import Secrets, mask_text, mask_value
+from ..offload import compute, leave_loop
 from ..settings import Settings
 from ..upstream.messages import Reply
 from .budget import Recourse, binary_result, json_result, noted, text_result
-from .documents import Document
-from .media import Binary
-from .pages import Gathered, Pager
+from .documents import LARGE, Document
+from .media import Binary, Payload, size_of
+from .pages import Pager
 from .replies import Page
-from .select import SELECT
-from .shaping import picked, selected
-from .status import beside_body, unshown, without_body
+from .shaping import masked, picked, selected
+from .status import beside_body, cause_of, unshown, without_body
 
 if TYPE_CHECKING:
     from .expressions import Selection
-
-LARGE = 1 << 20
-"""A larger reply is worked on in a thread, so that other calls go on meanwhile."""
 
 
 async def page_result(
@@ -33,33 +29,43 @@ async def page_result(
     caller: Caller,
     selection: "Selection | None",
 ) -> ToolResult:
+    """Make a result of a successful reply, with the pages after it. A fault here does not hide that it succeeded."""
     reply = page.reply
     try:
         gathered = await pager.gather(operation, caller, page)
+        notes = [mask_text(reply.secrets, note) for note in gathered.notes]
         if gathered.payload is None:
-            return noted(ToolResult([text(without_body(operation, reply))]), gathered.notes)
-        if len(reply.body) > LARGE:
-            result = await asyncio.to_thread(_result, settings, operation, gathered, selection)
-        else:
-            result = _result(settings, operation, gathered, selection)
-    except ToolError as error:
-        result = _unshown(operation, reply, str(error))
-    except RecursionError:
-        result = _unshown(operation, reply, "Its reply nests too deeply to be shown.")
+            return noted(ToolResult([text(without_body(operation, reply))]), notes)
+        reads = operation.hints.read_only or gathered.repeatable
+        expression, chosen = (
+            selection.expression if selection else None,
+            gathered.page and mask_value(reply.secrets, gathered.page),
+        )
+        recourse = Recourse(reads, not reads, expression, gathered.cursor, chosen)
+        result = await compute(
+            _result, settings, operation, reply.secrets, gathered.payload, selection, recourse, notes
+        )
+    except Exception as error:
+        result = _unshown(operation, reply, cause_of(error))
     return noted(result, beside_body(reply))
 
 
-def _result(settings: Settings, operation: Operation, gathered: Gathered, selection: "Selection | None") -> ToolResult:
-    assert gathered.payload is not None
-    reads, paging = operation.hints.read_only, gathered.notes
-    payload, expression = picked(operation, gathered.payload), None
-    notes: list[str] = []
+def _result(
+    settings: Settings,
+    operation: Operation,
+    secrets: Secrets,
+    payload: Payload,
+    selection: "Selection | None",
+    recourse: Recourse,
+    paging: list[str],
+) -> ToolResult:
+    if size_of(payload) > LARGE:
+        leave_loop()
+    # Masked first, as a selection or a cut could take a secret apart.
+    payload, notes = masked(secrets, picked(operation, payload))
     if selection:
-        payload, notes = selected(selection, payload, repeatable=reads)
-        expression = selection.expression
-        if paging and "skip(" in expression:
-            paging = [*paging, f"Leave skip() out of {SELECT} there."]
-    recourse = Recourse(reads, not reads, expression, gathered.cursor)
+        payload, remarks = selected(selection, payload, repeatable=recourse.repeatable)
+        notes += remarks
     if isinstance(payload, Document):
         return noted(json_result(payload, settings.result_budget, recourse, paging), notes)
     if isinstance(payload, Binary):

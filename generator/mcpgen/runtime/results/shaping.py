@@ -1,4 +1,4 @@
-"""Narrowing a payload: first by the manifest's `pick`, then by the caller's selection."""
+"""Narrowing a payload: by the manifest's `pick`, by masking, and by the caller's selection."""
 
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -7,7 +7,9 @@ from msgspec import Raw
 
 from ..declarations import Json, Operation
 from ..errors import ToolError
-from .documents import Document, decode, encode, items_of, members_of, opener
+from ..json_codec import decode, encode
+from ..masking import REDACTED, Secrets, holds_secret, mask, mask_text
+from .documents import Document, checked, items_of, members_of, opener
 from .media import Binary, Payload, Text
 from .select import SELECT
 
@@ -16,7 +18,8 @@ if TYPE_CHECKING:
 
 MAX_KEYS = 40
 MAX_OUTLINE = 1500
-MAX_NOTHING = 1 << 20
+MAX_NOTHING = 1 << 16
+MASKED = f"{REDACTED} stands for a credential that the server hid. Do not write it back."
 
 
 def picked(operation: Operation, payload: Payload) -> Payload:
@@ -32,6 +35,25 @@ def picked(operation: Operation, payload: Payload) -> Payload:
         return Document(search(operation.pick, payload.data))
     except ExpressionError as error:
         raise ToolError(f"The reply is withheld: this tool's `pick` expression failed, as {error}.") from None
+
+
+def masked(secrets: Secrets, payload: Payload) -> tuple[Payload, list[str]]:
+    """Mask the credentials in a payload, with a note if it held any. Raises ToolError for bytes that hold one."""
+    if isinstance(payload, Binary):
+        if holds_secret(secrets, payload.data):
+            raise ToolError(
+                f"Its {len(payload.data):,} bytes of {payload.media_type} are withheld: they hold a credential."
+            )
+        return Binary(payload.data, payload.media_type, mask_text(secrets, payload.url)), []
+    if isinstance(payload, Text):
+        text = mask_text(secrets, payload.text)
+        return (payload, []) if text is payload.text else (Text(text, payload.flaw), [MASKED])
+    if (data := mask(secrets, payload.data)) is payload.data:
+        return payload, []
+    try:
+        return checked(data), [MASKED]
+    except ValueError:
+        return Text(data.decode(errors="replace"), "holds a credential outside a string"), [MASKED]
 
 
 def selected(selection: "Selection", payload: Payload, *, repeatable: bool) -> tuple[Payload, list[str]]:

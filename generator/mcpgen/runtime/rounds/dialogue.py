@@ -10,8 +10,9 @@ from msgspec import Struct
 
 from ..declarations import Json, JsonObject
 from ..errors import FORBIDDEN, MISSING_CAPABILITY, UNAVAILABLE, RpcError, ToolError
-from ..results.documents import decode, encode
-from ..vault import digest
+from ..json_codec import decode_for_handler, encode
+from ..masking import mask_value, request_secrets
+from ..vault import compute_digest, digest
 from . import branches, questions
 from .journal import Journal, Stopped
 from .steps import Step, caution
@@ -85,7 +86,7 @@ class Dialogue:
 
     async def ask(self, question: JsonObject, subject: Json = None) -> JsonObject:
         """Return the client's response. Raises InputRequired until there is one."""
-        (response,) = await self._answers("ask", {_key("ask", [question, subject]): question})
+        (response,) = await self._answers("ask", {await _key("ask", [question, subject]): question})
         return response
 
     async def ask_all(self, wanted: Mapping[str, JsonObject]) -> dict[str, JsonObject]:
@@ -96,7 +97,7 @@ class Dialogue:
         self, message: str, subject: Json = None, seconds: float = ANSWER_SECONDS, tool: str = ""
     ) -> bool:
         question = questions.confirmation(message)
-        wanted = {_key("confirm", [message, subject]): question}
+        wanted = {await _key("confirm", [message, subject]): question}
         (response,) = await self._answers(f"confirm {tool}", wanted, seconds, _CONFIRM_ADVICE)
         return questions.confirmed(response)
 
@@ -131,7 +132,7 @@ class Dialogue:
         """Keep the responses that answer these questions, and give their keys."""
         known, responses = self.record.answers, self._responses
         keys = {key for key, q in asked.items() if key not in known and questions.answers(q, responses.get(key))}
-        known |= {key: responses[key] for key in keys}
+        known |= {key: decode_for_handler(encode(responses[key])) for key in keys}
         return keys
 
     async def _answers(
@@ -156,14 +157,14 @@ class Dialogue:
             message = f"The client did not declare {' or '.join(lacking)}, so it cannot be asked.{advice}"
             raise RpcError(MISSING_CAPABILITY, message, {"requiredCapabilities": lacking})
         self.record.seconds = min(self.record.seconds, seconds) if self.record.asked else seconds
-        self.record.asked |= outstanding
+        self.record.asked |= mask_value(request_secrets.get()(), outstanding)
         self.journal.close(InputRequired)
         raise InputRequired
 
 
 @contextmanager
 def naming_writes(record: Record) -> Iterator[None]:
-    """Add the record's writes to any error that the block raises."""
+    """Add the record's writes to any error that the block raises, and mask what a handler may have put in it."""
     try:
         yield
     except (ToolError, RpcError) as error:
@@ -176,22 +177,25 @@ def naming_writes(record: Record) -> Iterator[None]:
 
 
 def _cautioned(error: ToolError | RpcError, record: Record) -> ToolError | RpcError:
-    if not (warning := record.caution):
+    secrets, warning = request_secrets.get()(), record.caution
+    original = error.data if isinstance(error, RpcError) else None
+    message, data = mask_value(secrets, f"{error}{warning}"), mask_value(secrets, original)
+    if (message, data) == (str(error), original):
         return error
     # Clients repeat a request by themselves after these two.
-    if isinstance(error, RpcError) and error.code not in (FORBIDDEN, UNAVAILABLE):
-        return RpcError(error.code, error.message + warning, error.data, error.headers)
-    return ToolError(f"{error}{warning}")
+    if isinstance(error, RpcError) and not (warning and error.code in (FORBIDDEN, UNAVAILABLE)):
+        return RpcError(error.code, message, data, error.headers)
+    return ToolError(message)
 
 
-def _key(label: str, subject: Json) -> str:
+async def _key(label: str, subject: Json) -> str:
     """Names a question by what it is about, so that an answer never carries over to another."""
-    return f"{label}-{digest(subject)[:32]}"
+    return f"{label}-{(await compute_digest(subject))[:32]}"
 
 
 def _carried(state: JsonObject) -> JsonObject:
     """As the store would hand it back, so that a handler finds the same whichever way its client is asked."""
     try:
-        return dict(decode(encode(state)))
+        return dict(decode_for_handler(encode(state)))
     except (TypeError, ValueError) as error:
         raise ToolError(f"The handler keeps something in ctx.state that is not JSON: {error}.") from None

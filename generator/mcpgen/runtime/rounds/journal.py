@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from ..declarations import Json, JsonObject
 from ..errors import ToolError
-from ..results.documents import encode
+from ..json_codec import encode
 from ..results.status import UpstreamError
+from ..results.values import handler_value
 from ..vault import digest
 from .branches import Branch, within_step
 from .replay import Replay, ReplayMismatch
@@ -59,7 +60,8 @@ class Journal:
         `legacy` is what 0.1.0 took as the inputs, where that differs.
         """
         if within_step.get():
-            return await action()
+            value = await action()
+            return await handler_value(value) if isinstance(value, Raw) else value
         branch = self.tree.branch()
         step = self._describe(name, inputs, branch, writes=writes)
         fingerprint = digest(inputs if legacy is None else legacy) if self._replay.has_legacy_steps else ""
@@ -68,13 +70,13 @@ class Journal:
                 if earlier.cancelled:
                     # Give the timeout that cancelled it the time to do so again.
                     await asyncio.sleep(2 * (earlier.delay + earlier.duration) + 1)
-                return earlier.outcome()
+                return await earlier.outcome()
             if self._refusal:
                 raise self._refusal
             # A header that carries one id through all of a run's requests is no part of what they do.
             named = inputs if isinstance(inputs, dict) else {"": inputs}
             self.check_values([value for key, value in named.items() if not key.startswith("header.")])
-            return (await self._begin(step, branch, action)).outcome()
+            return await (await self._begin(step, branch, action)).outcome()
         finally:
             branch.since = time.monotonic()
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import jsonschema_rs
 
 from ..declarations import Json, JsonObject, Schema
+from ..json_codec import decode_rounded, encode
 
 ELICIT = "elicitation/create"
 
@@ -76,7 +77,9 @@ def answers(question: JsonObject, response: Json) -> bool:
     if question["method"] != ELICIT or response.get("action") in ("decline", "cancel"):
         return True
     schema = question["params"].get("requestedSchema", True)
-    return response.get("action") == "accept" and jsonschema_rs.is_valid(schema, response.get("content") or {})
+    return response.get("action") == "accept" and jsonschema_rs.is_valid(
+        schema, decode_rounded(encode(response.get("content") or {}))
+    )
 
 
 def accepted(question: JsonObject, response: JsonObject) -> JsonObject | None:

@@ -4,10 +4,9 @@ import asyncio
 import secrets
 from contextlib import suppress
 
-import msgspec
-
 from ..declarations import Json, JsonObject
 from ..errors import ToolError
+from ..json_codec import decode, encode
 from ..protocol import jsonrpc
 from ..protocol.request import Channel
 from ..store.base import Store
@@ -65,7 +64,7 @@ class Relay:
             with suppress(asyncio.InvalidStateError):
                 answer.set_result(response)
         elif channel.headers is not None and channel.session is not None:
-            await self._store.swap(key, await self._vault.encrypt(msgspec.json.encode(response), key))
+            await self._store.swap(key, await self._vault.encrypt(encode(response), key))
 
     def close(self) -> None:
         """Give up on every answer."""
@@ -77,7 +76,7 @@ class Relay:
     async def _poll(self, key: str, answer: asyncio.Future[JsonObject]) -> JsonObject:
         while not (await asyncio.wait([answer], timeout=_POLL_SECONDS))[0]:
             if (sealed := await self._store.get(key)) and (data := await self._vault.decrypt(sealed, key)):
-                return msgspec.json.decode(data, type=dict)
+                return dict(decode(data))
         return answer.result()
 
 

@@ -17,7 +17,7 @@ from functools import cached_property
 import msgspec
 
 from ..declarations import Json
-from ..results.documents import decode
+from ..json_codec import decode
 from . import volatile
 from .branches import Activity, Branch, Tree
 from .steps import Step

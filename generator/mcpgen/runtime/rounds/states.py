@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ..declarations import Json
 from ..errors import INVALID_PARAMS, RpcError
-from ..results.documents import decode, encode
+from ..json_codec import decode, encode
 from ..store.base import Store
 from ..vault import Vault
 from .dialogue import Record

@@ -7,8 +7,8 @@ from msgspec import Raw, Struct
 
 from ..declarations import Json
 from ..errors import ToolError
-from ..results.documents import decode
 from ..results.status import UpstreamError
+from ..results.values import handler_value
 
 
 class Step(Struct, omit_defaults=True):
@@ -50,10 +50,11 @@ class Step(Struct, omit_defaults=True):
         """Estimate the bytes that it takes in memory."""
         return 500 + len(self.position) + len(self.inputs) + len(self.value) + len(self.error or "")
 
-    def outcome(self) -> Json:
+    async def outcome(self) -> Json:
+        """Give the recorded value, or raise the recorded error."""
         if self.error is not None:
             raise ToolError(self.error) if self.status is None else UpstreamError(self.error, self.status)
-        return msgspec.json.decode(self.value, type=bytes) if self.binary else decode(self.value)
+        return msgspec.json.decode(self.value, type=bytes) if self.binary else await handler_value(self.value)
 
 
 def caution(steps: Iterable[Step]) -> str:

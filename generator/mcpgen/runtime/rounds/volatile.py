@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from ..declarations import Json
-from ..results.documents import encode
+from ..json_codec import encode
 
 _CLOCK_SKEW = 5
 _DAY = 86400

@@ -16,7 +16,7 @@ from ..declarations import (
 )
 from ..errors import ToolError
 from ..handler import AdhocRequest
-from ..hints import ACTION_PARAMETER, hints_for
+from ..hints import actions_in, hints_for
 from ..upstream.paths import PLACEHOLDER
 
 _METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
@@ -57,6 +57,6 @@ def adhoc_operation(api: str, request: AdhocRequest) -> tuple[Operation, JsonObj
 
 
 def _hints(request: AdhocRequest) -> Hints:
-    actions = [f"action={value}" for name, value in request.query.items() if ACTION_PARAMETER.fullmatch(name)]
-    actions += [f"action={value}" for name, value in request.headers.items() if name.lower() in _METHOD_OVERRIDES]
-    return _cached_hints(request.method, "&".join(each[:_LONGEST_TARGET] for each in (request.path, *actions)))
+    overrides = {name: value for name, value in request.headers.items() if name.lower() in _METHOD_OVERRIDES}
+    target = request.path[:_LONGEST_TARGET] + actions_in(request.query) + actions_in(overrides)
+    return _cached_hints(request.method, target)

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from ..declarations import Confirm, Json, JsonObject, Schema, Tool
 from ..errors import ToolError
+from ..offload import compute, leave_loop
 from ..placeholders import fill, placeholders, spelled
+from ..results.documents import LARGE
 from ..rounds import questions
 from ..rounds.dialogue import Dialogue
 from ..schemas import Definitions
@@ -36,7 +38,7 @@ async def obtain(confirm: Confirm, label: str, arguments: JsonObject, request: s
     """Returns only if the user agreed to `request`, which is shown whatever the message says."""
     quotes = {name: _quoted(arguments.get(name)) for name in placeholders(confirm.message)}
     headline = fill(confirm.message, quotes) or f"Run {label}? It may not be possible to undo."
-    message = f"{headline}\n\n{abridged(request)}".rstrip()
+    message = f"{headline}\n\n{await compute(abridged, request)}".rstrip()
     if not await dialogue.confirm(message, [label, arguments], confirm.expires, label):
         raise ToolError(f"The user did not confirm, so {label} did not run.")
 
@@ -53,6 +55,8 @@ def abridged(request: str) -> str:
     """Only the middles of long values go. Cutting the end would let one argument hide those that follow it."""
     if len(request) <= _LONGEST_WHOLE:
         return request
+    if len(request) > LARGE:
+        leave_loop()
     return _LONG_VALUE.sub(_without_middle, f"\n{request}")[1:]
 
 

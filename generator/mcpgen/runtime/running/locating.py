@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-import msgspec
-
 from ..declarations import JsonObject, Operation, Poll
-from ..results.documents import Document
+from ..json_codec import decode
+from ..results.documents import Document, opener
 from ..results.expressions import ExpressionError, search
 from ..results.replies import Page
 from ..results.status import absolute
@@ -43,9 +42,9 @@ def poll_request(upstreams: Upstreams, tool: Operation, poll: Poll, poller: Oper
 
 
 def _fields(first: Page) -> JsonObject:
-    value = msgspec.json.decode(first.payload.data) if isinstance(first.payload, Document) else None
-    members = value.items() if isinstance(value, dict) else ()
-    return {name: member for name, member in members if isinstance(member, str | int)}
+    members = first.payload.members if isinstance(first.payload, Document) else {}
+    scalars = {name: decode(member) for name, member in members.items() if opener(member) not in b"[{"}
+    return {name: value for name, value in scalars.items() if isinstance(value, str | int)}
 
 
 def _by_wire_name(tool: Operation, arguments: JsonObject) -> JsonObject:
@@ -86,7 +85,7 @@ def _stated(poll: Poll, first: Page) -> Iterator[tuple[str, object]]:
     if isinstance(first.payload, Document):
         for name, expression in poll.arguments.items():
             with suppress(ExpressionError):
-                if (value := msgspec.json.decode(search(expression, first.payload.data))) is not None:
+                if (value := decode(search(expression, first.payload.data))) is not None:
                     yield name, value
 
 

@@ -11,13 +11,15 @@ from msgspec.structs import replace
 from ..caller import Caller
 from ..declarations import JsonObject, Operation, Poll
 from ..errors import ToolError
+from ..masking import mask_text
+from ..offload import compute
 from ..results.cut import cut_text
 from ..results.documents import Document
 from ..results.expressions import ExpressionError, search
-from ..results.media import Binary, payload_of
-from ..results.replies import Page, get_page
+from ..results.media import Binary
+from ..results.replies import Page, get_page, read_reply
 from ..results.shaping import picked
-from ..results.status import MAX_ERROR_BODY, UpstreamError, raise_for_status
+from ..results.status import MAX_ERROR_BODY, MAX_PAGE, UpstreamError
 from ..rounds.call import Call, Report
 from ..upstream.call import retry_seconds
 from ..upstream.messages import Request
@@ -61,8 +63,8 @@ class Polling:
                 page = await self._follow(poll, poller, asking, caller, pause, call.report if call else None)
         except TimeoutError:
             raise ToolError(f"{_ACCEPTED}. It did not end within MCP_TASK_TTL; ask at {asking.path}.") from None
-        if _holds(poll.failed, page):
-            raise ToolError(f"The API reports that the job failed.{_excerpt(shown, page)}")
+        if await compute(_holds, poll.failed, page):
+            raise ToolError(f"The API reports that the job failed.{await compute(_excerpt, shown, page)}")
         return shown, page
 
     def _locate(self, tool: Operation, poll: Poll, poller: Operation, first: Page) -> Request | None:
@@ -88,8 +90,8 @@ class Polling:
             try:
                 reply = await self._upstreams.send(poller, request, caller)
                 asked_for = retry_seconds(reply.headers.get("retry-after"))
-                raise_for_status(reply, reads=True)
-                if _has_ended(poll, page := Page({}, request, reply, payload_of(reply))):
+                page = Page({}, request, reply, await read_reply(reply, reads=True, expect_json=True))
+                if await compute(_has_ended, poll, page):
                     return page
                 failures = 0
             except ToolError as error:
@@ -142,4 +144,4 @@ def _excerpt(tool: Operation, page: Page) -> str:
         return ""
     if payload is None or isinstance(payload, Binary):
         return ""
-    return f" Its reply: {cut_text(payload.text, MAX_ERROR_BODY)}"
+    return f" Its reply: {cut_text(mask_text(page.reply.secrets, payload.text[:MAX_PAGE]), MAX_ERROR_BODY)}"

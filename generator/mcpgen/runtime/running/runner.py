@@ -6,24 +6,28 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 import msgspec
-from msgspec import UNSET, Raw, Struct
+from msgspec import Struct
 
 from ..access.scopes import require_scopes
 from ..caller import Caller
-from ..catalog.validation import Validators
+from ..catalog.validation import ArgumentValidator, Validators, without_omitted
 from ..content import Block, ToolResult, text
 from ..declarations import Handler, Json, JsonObject, Operation, Poll, Server, Tool
 from ..handler import AdhocRequest, Context
+from ..json_codec import decode_for_handler, encode
+from ..masking import refuse_redacted, request_secrets
+from ..offload import compute, is_heavy, leave_loop
 from ..placeholders import spelled
 from ..production import audit
 from ..results import select
-from ..results.documents import encode
 from ..results.output import OutputSchemas
 from ..results.pages import PAGE, Pager
 from ..results.run import page_result
-from ..results.values import page_value, value_result
+from ..results.values import as_payload, handler_result, masked_result, raw_value, whole_payload
 from ..rounds.call import Call
 from ..settings import Settings
+from ..upstream.builder import RequestBuilder
+from ..upstream.display import with_fixed_hidden
 from ..upstream.integers import as_typed
 from ..upstream.messages import Request
 from ..upstream.upstreams import Upstreams
@@ -60,7 +64,7 @@ class Runner:
         self._server = server
         self._settings = settings
         self._upstreams = upstreams
-        self._pager = Pager(upstreams, vault, settings)
+        self.pager = Pager(upstreams, vault, settings)
         self._validators = Validators(server.definitions)
         self._outputs = OutputSchemas(server.definitions)
         self._functions = Functions(handlers)
@@ -74,13 +78,14 @@ class Runner:
     def never_asks(self, tool: Tool) -> bool:
         return isinstance(tool, Operation) and not tool.ask and not (tool.confirm and self.confirms)
 
-    def check(self, tool: Tool, arguments: JsonObject) -> Job:
-        """Sends nothing. Raises ToolError."""
+    async def check(self, tool: Tool, arguments: JsonObject) -> Job:
+        """Validate a call and build its request, sending nothing. Raises ToolError."""
+        validator = self._validators.of(tool)
         if not isinstance(tool, Operation):
             assert isinstance(tool, Handler)
-            self._functions.check(tool, arguments := self._validators.check(tool, arguments))
-            # JSON Schema counts 2.0 as an integer, and some models write it so. Python's `range` and indices do not.
-            return Job(tool, as_typed(arguments, [tool.input], tool.input.get("$defs", {})))
+            arguments = await compute(_handler_arguments, validator, arguments)
+            self._functions.check(tool, arguments)
+            return Job(tool, arguments)
         selection = page = None
         if select.SELECT in arguments and select.SELECT not in tool.input.get("properties", ()):
             arguments = dict(arguments)
@@ -88,45 +93,43 @@ class Runner:
         if PAGE in arguments and PAGE not in tool.input.get("properties", ()):
             arguments = dict(arguments)
             page = arguments.pop(PAGE)
-        arguments = self._validators.check(tool, arguments)
-        return Job(tool, arguments, self._upstreams.prepare(tool, arguments), selection, page)
-
-    def clear(self, tool: Tool, arguments: JsonObject, call: Call) -> Job:
-        """Run `prepare` outside a handler, where no other branch exists for it to wait for."""
-        try:
-            self.prepare(tool, arguments, call).send(None)
-        except StopIteration as done:
-            job: Job = done.value
-            return job
-        raise RuntimeError("a question outside a handler had to wait")
+        arguments = without_omitted(tool, arguments)
+        request = await compute(_build_request, validator, self._upstreams.builder(tool), arguments)
+        return Job(tool, arguments, request, selection, page)
 
     async def prepare(self, tool: Tool, arguments: JsonObject, call: Call) -> Job:
         """Check the arguments, and ask the tool's questions. Raises InputRequired until they are answered."""
         if pending := [name for name in tool.ask if arguments.get(name) is None]:
             given = {name: value for name, value in arguments.items() if name not in (*pending, select.SELECT, PAGE)}
-            self._validators.check(tool, given, pending)
+            await compute(self._validators.of(tool).check, without_omitted(tool, given), pending)
             arguments = arguments | await consent.ask_for(tool, pending, self._server.definitions, call.dialogue)
-        job = self.check(tool, arguments)
+        job = await self.check(tool, arguments)
         await self._confirm(job, call)
         return job
 
-    def describe(self, job: Job) -> str:
-        """What the job will do, for a person to read."""
-        if isinstance(job.tool, Operation) and job.request:
-            return self._upstreams.describe(job.tool, job.request)
-        return f"{job.tool.name} {encode(job.arguments).decode()}"
+    async def describe(self, job: Job, caller: Caller, *, show_fixed: bool = False) -> str:
+        """Say what a job will do, for a person to read, with credentials and a manifest's fixed values masked."""
+        tool, request = job.tool, job.request
+        if not (isinstance(tool, Operation) and request):
+            return f"{tool.name} {encode(job.arguments).decode()}"
+        if tool.fixed and not show_fixed:
+            request = await compute(
+                _build_request, None, self._upstreams.builder(with_fixed_hidden(tool)), job.arguments
+            )
+        return await compute(self._upstreams.describer(tool, caller), request)
 
     async def send(self, job: Job, caller: Caller) -> ToolResult:
         tool, request = job.tool, job.request
         assert isinstance(tool, Operation) and request
-        page = await self._pager.first(tool, caller, job.arguments, request, job.page)
-        result = await page_result(self._pager, self._settings, tool, page, caller, select.check(job.selection))
-        return self._outputs.fit(tool, result) if tool.output else result
+        page = await self.pager.first(tool, caller, job.arguments, request, job.page)
+        result = await page_result(self.pager, self._settings, tool, page, caller, select.check(job.selection))
+        return await self._outputs.fit(tool, result) if tool.output else result
 
     async def run(self, tool: Tool, arguments: JsonObject, call: Call) -> ToolResult:
         return await self.perform(await self.prepare(tool, arguments, call), call)
 
     async def perform(self, job: Job, call: Call) -> ToolResult:
+        request_secrets.set(partial(self._upstreams.secrets, call.caller))
         if not isinstance(job.tool, Handler):
             return await (self._follow(job, call) if isinstance(job.tool.task, Poll) else self.send(job, call.caller))
         call.confirmed = job.tool.confirm is not None
@@ -135,7 +138,7 @@ class Runner:
         with audit.handler_run(job.tool, call.caller) as line:
             value = await self.invoke(job.tool.function, job.arguments, call)
             with reported(job.tool.function):
-                result = self._outputs.fit(job.tool, self._result(value, job.tool))
+                result = await self._outputs.fit(job.tool, await self._result(value, job.tool, call.caller))
             line["outcome"] = "error" if result.is_error else "ok"
             return result
 
@@ -143,6 +146,7 @@ class Runner:
         """Run a handler on behalf of a client."""
         journal = call.dialogue.journal
         journal.given.append(arguments)
+        request_secrets.set(partial(self._upstreams.secrets, call.caller))
         value = await self._functions.call(function, Context(self, call), arguments)
         journal.check_values(value)
         return value
@@ -162,7 +166,8 @@ class Runner:
         if api not in names and (api or len(names) != 1):
             raise LookupError(f"api= must be one of the manifest's APIs: {', '.join(names) or 'it has none'}")
         operation, arguments = adhoc_operation(api if len(names) > 1 else "", request)
-        job = Job(operation, arguments, self._upstreams.prepare(operation, arguments))
+        built = await compute(_build_request, None, self._upstreams.builder(operation), arguments)
+        job = Job(operation, arguments, built)
         await self._confirm(job, call)
         return await self._step(job, call)
 
@@ -186,7 +191,8 @@ class Runner:
     async def _confirm(self, job: Job, call: Call) -> None:
         label = job.tool.name or job.tool.title
         if job.tool.confirm and self.confirms and not call.confirmed and not call.dialogue.journal.is_covered(label):
-            await consent.obtain(job.tool.confirm, label, job.arguments, self.describe(job), call.dialogue)
+            request = await self.describe(job, call.caller)
+            await consent.obtain(job.tool.confirm, label, job.arguments, request, call.dialogue)
 
     @cached_property
     def _polling(self) -> "Polling":
@@ -198,34 +204,56 @@ class Runner:
         tool, caller = job.tool, call.caller
         assert isinstance(tool, Operation) and job.request
         shown, page = await self._polling.last_page(tool, job.arguments, job.request, caller, call)
-        result = await page_result(self._pager, self._settings, shown, page, caller, select.check(job.selection))
-        return self._outputs.fit(tool, result)
+        result = await page_result(self.pager, self._settings, shown, page, caller, select.check(job.selection))
+        return await self._outputs.fit(tool, result)
 
-    async def value(self, job: Job, caller: Caller) -> Json:
-        """Send a job's request, and give the reply as a Python value."""
+    async def _raw_value(self, job: Job, caller: Caller) -> Json:
+        """Send a job's request for a handler, and give the reply as the journal keeps it."""
         tool, request = job.tool, job.request
         assert isinstance(tool, Operation) and request
         if isinstance(tool.task, Poll):
             tool, page = await self._polling.last_page(tool, job.arguments, request, caller)
         else:
-            page = await self._pager.first(tool, caller, job.arguments, request, job.page)
-        return await page_value(self._pager, tool, page, caller)
+            page = await self.pager.first(tool, caller, job.arguments, request, job.page)
+        return raw_value(await whole_payload(self.pager, tool, page, caller))
 
     async def _step(self, job: Job, call: Call) -> Json:
         tool = job.tool
         assert isinstance(tool, Operation) and job.request
-        action = partial(self.value, job, call.caller)
+        action = partial(self._raw_value, job, call.caller)
         writes = not tool.hints.read_only
         name = tool.name or f"{tool.api} {tool.title}".lstrip()
         return await call.dialogue.journal.step(name, job.arguments, action, writes=writes)
 
-    def _result(self, value: Json, tool: Handler) -> ToolResult:
-        if isinstance(value, ToolResult):
-            # A copy to stamp, as the handler may keep its own. Encoding here makes a bad value the handler's fault.
-            structured = value.structured if value.structured is UNSET else Raw(encode(value.structured))
-            return msgspec.structs.replace(value, structured=structured)
+    async def _result(self, value: Json, tool: Handler, caller: Caller) -> ToolResult:
+        """Make a result of what a handler returned. Encoding it here makes a bad value the handler's fault."""
+        if value is None:
+            return ToolResult([text("Done, with no content.")])
         if isinstance(value, Block):
-            return ToolResult([value])
-        if isinstance(value, list | tuple) and any(isinstance(item, Block) for item in value):
-            return ToolResult([item if isinstance(item, Block) else text(spelled(item)) for item in value])
-        return value_result(value, self._settings, tool)
+            value = ToolResult([value])
+        elif isinstance(value, list | tuple) and any(isinstance(item, Block) for item in value):
+            value = ToolResult([item if isinstance(item, Block) else text(spelled(item)) for item in value])
+        secrets = self._upstreams.secrets(caller)
+        if isinstance(value, ToolResult):
+            return masked_result(value, secrets)
+        return await compute(handler_result, as_payload(value), self._settings, secrets, not tool.hints.read_only)
+
+
+def _build_request(validator: ArgumentValidator | None, builder: RequestBuilder, arguments: JsonObject) -> Request:
+    if validator:
+        validator.check(arguments)
+    elif is_heavy(encode(arguments)):
+        leave_loop()
+    return builder.build(arguments)
+
+
+def _handler_arguments(validator: ArgumentValidator, arguments: JsonObject) -> JsonObject:
+    """Validate a handler's arguments, and give them as the Python values that it expects."""
+    tool = validator.tool
+    validator.check(arguments)
+    data = encode(arguments)
+    if not tool.hints.read_only:
+        refuse_redacted(data)
+    # JSON Schema counts 2.0 as an integer, and some models write it so. Python's `range` and indices do not.
+    typed: JsonObject = as_typed(decode_for_handler(data), [tool.input], tool.input.get("$defs", {}))
+    return typed

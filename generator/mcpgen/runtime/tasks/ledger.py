@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ..caller import Caller
-from ..results.documents import decode, encode
+from ..json_codec import decode, encode
 from ..store.base import Store, StoreError
 from ..vault import Vault
 from .task import Order, Task

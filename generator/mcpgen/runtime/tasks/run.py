@@ -15,8 +15,8 @@ from ..caller import Standing
 from ..content import error_result
 from ..declarations import JsonObject, Tool
 from ..errors import INTERNAL_ERROR, RpcError, ToolError, internal_error
+from ..json_codec import encode
 from ..production import trace_context
-from ..results.documents import encode
 from ..results.media import sendable
 from ..rounds import questions
 from ..rounds.call import Call
@@ -95,8 +95,8 @@ class Run:
         caller = replace(order.caller, upstream=self._standings)
         try:
             with naming_writes(record):
-                job = runner.check(tool, order.arguments)
-                if question := self._account_question(runner, job, order, record):
+                job = await runner.check(tool, order.arguments)
+                if question := await self._account_question(runner, job, order, record):
                     return replace(record, asked=question, seconds=ANSWER_SECONDS)
             self._task_account = self._account
             dialogue = Dialogue(record, order.capabilities, {})
@@ -115,7 +115,7 @@ class Run:
             return RpcError(INTERNAL_ERROR, message if tool.hints.read_only else f"{message} {PARTLY_DONE}")
         return outcome
 
-    def _account_question(self, runner: Runner, job: Job, order: Order, record: Record) -> JsonObject | None:
+    async def _account_question(self, runner: Runner, job: Job, order: Order, record: Record) -> JsonObject | None:
         """Return the confirmation needed to go on under other credentials, if any. Raises ToolError.
 
         A rotated key cannot be told from another account's, so the user decides whether what was agreed still holds.
@@ -129,7 +129,8 @@ class Run:
             raise refusal
         if self._task_account == self._account or self.poll or this_turn + account in answers:
             return None
-        message = f"{changed}, so it may now act on another account. Go on?\n\n{abridged(runner.describe(job))}"
+        request = abridged(await runner.describe(job, order.caller))
+        message = f"{changed}, so it may now act on another account. Go on?\n\n{request}"
         question = questions.confirmation(message.rstrip())
         if questions.missing_capability(question, order.capabilities) is None:
             return {next_turn + account: question} if self.task.turn or job.tool.confirm else None

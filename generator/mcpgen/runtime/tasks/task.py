@@ -11,7 +11,7 @@ from ..caller import Caller
 from ..content import ToolResult, error_result, present
 from ..declarations import JsonObject
 from ..errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
-from ..results.documents import encode
+from ..json_codec import encode
 from ..rounds import questions
 from ..rounds.dialogue import ANSWER_SECONDS, Record
 from ..upstream.messages import Request

@@ -1,9 +1,12 @@
 """One HTTP exchange, through libcurl. Only this module and multi.py know the library."""
 
+import asyncio
 import os
 import re
 import ssl
 from collections.abc import Mapping, Sequence
+from functools import partial
+from io import BytesIO
 from typing import Any
 
 import pycurl  # type: ignore[import-untyped]
@@ -11,10 +14,13 @@ from msgspec import Struct
 
 from ..errors import SettingError
 from ..settings import Settings
-from .compression import ACCEPTED, decompressed
+from .compression import ACCEPTED, codings_of, decompress
+from .memory import UNCOUNTED, ReplyMemory
 from .multi import Multi
 
 _IDLE_CONNECTIONS = 256
+_REPLIES_IN_MEMORY = 2
+_INFLATED_ON_LOOP = 2 * UNCOUNTED
 _BODY_METHODS = frozenset({"POST", "PUT", "PATCH", "QUERY"})
 _LINE_BREAK = re.compile(rb"[\r\n\0]")
 _DROPPED = "the connection was closed or reset before the reply was complete"
@@ -33,6 +39,7 @@ _TRANSIENT = {
 _LASTING = {
     pycurl.E_OPERATION_TIMEDOUT: "it timed out before the reply was complete (MCP_UPSTREAM_TIMEOUT sets the limit)",
     pycurl.E_PEER_FAILED_VERIFICATION: "its TLS certificate is not trusted (MCP_UPSTREAM_CA names a private CA)",
+    pycurl.E_WRITE_ERROR: "this server has too little memory for its reply",
     pycurl.E_SSL_CONNECT_ERROR: "the TLS handshake failed",
     pycurl.E_UNSUPPORTED_PROTOCOL: "its reply is not HTTP",
     pycurl.E_FTP_WEIRD_SERVER_REPLY: "its reply is not valid HTTP",  # So named for every protocol.
@@ -69,11 +76,14 @@ class _Form(Struct):
 class _Transfer:
     """A libcurl handle that is configured once and carries one exchange at a time."""
 
-    def __init__(self, options: Mapping[int, Any], limit: int) -> None:
+    def __init__(self, options: Mapping[int, Any], limit: int, memory: ReplyMemory, multi: Multi) -> None:
         self._limit = limit
+        self._memory = memory
+        self._multi = multi
+        self.task: asyncio.Task[Any] | None = None
         self._form: _Form | None = None
         self._head: list[bytes] = []
-        self._chunks: list[bytes] = []
+        self._body = BytesIO()
         self._size = 0
         self._sent = False
         self.handle = handle = pycurl.Curl()
@@ -113,16 +123,15 @@ class _Transfer:
         self._form = form
 
     def unload(self, body: bytes | None) -> Response:
-        response = Response(self.handle.getinfo(pycurl.RESPONSE_CODE), b"".join(self._head), b"".join(self._chunks))
+        response = Response(self.handle.getinfo(pycurl.RESPONSE_CODE), b"".join(self._head), self._body.getvalue())
         self._head.clear()
-        self._chunks.clear()
-        self._size, self._sent = 0, False
+        self._body, self._size, self._sent, self.task = BytesIO(), 0, False, None
         if body:
             self.handle.setopt(pycurl.POSTFIELDS, b"")
         return response
 
     def fault(self, code: int, detail: str) -> Fault:
-        self._chunks.clear()
+        self._body.close()
         fault = self._diagnose(code, detail)
         fault.status = self.handle.getinfo(pycurl.RESPONSE_CODE)
         return fault
@@ -143,10 +152,17 @@ class _Transfer:
         return Fault(cause, sent=self._sent, transient=code in _TRANSIENT)
 
     def _receive(self, chunk: bytes) -> int:
+        size = self._size + len(chunk)
+        if size > UNCOUNTED and self.task:
+            resume = partial(self._multi.resume, self.handle)
+            if size <= self._limit and not self._memory.grow(self.task, size, resume):
+                return int(pycurl.WRITEFUNC_PAUSE)
+        self._size = size
         # Any answer but the chunk's length ends the transfer.
-        self._chunks.append(chunk)
-        self._size += len(chunk)
-        return len(chunk) if self._size <= self._limit else 0
+        try:
+            return self._body.write(chunk) if size <= self._limit else 0
+        except MemoryError:
+            return 0
 
     def _send_once(self, *_addresses: object) -> int:
         # When a kept-alive connection dies without a reply, libcurl sends the request again, whatever its method.
@@ -174,6 +190,7 @@ class Client:
             pycurl.NOSIGNAL: True,
         }
         self._identity = _identity(settings)
+        self._memory = ReplyMemory(_REPLIES_IN_MEMORY * self._limit)
         self._idle: list[_Transfer] = []
         self._multi: Multi | None = None
 
@@ -187,11 +204,14 @@ class Client:
         stranger: Sequence[str] | None = None,
     ) -> Response:
         """`stranger` marks a host that sees no client certificate, and holds its vetted "host:port:addresses"."""
-        if stranger is not None:
-            transfer = _Transfer(self._options | {pycurl.RESOLVE: [f"+{each}" for each in stranger]}, self._limit)
+        multi, task = self._multi or self._open(), asyncio.current_task()
+        assert task
+        if stranger is None and self._idle:
+            transfer = self._idle.pop()
         else:
-            transfer = self._idle.pop() if self._idle else _Transfer(self._options | self._identity, self._limit)
-        handle, multi = transfer.handle, self._multi or self._open()
+            own = self._identity if stranger is None else {pycurl.RESOLVE: [f"+{each}" for each in stranger]}
+            transfer = _Transfer(self._options | own, self._limit, self._memory, multi)
+        handle, transfer.task = transfer.handle, task
         proxy = self._proxies["https" if url[:5].lower() == "https" else "http"]
         form = _Form(method, dict(headers), body is not None or method in _BODY_METHODS, proxy)
         try:
@@ -202,22 +222,38 @@ class Client:
             fault = transfer.fault(*error.args) if isinstance(error, pycurl.error) else error
             multi.abort(handle)
             handle.close()
+            self._memory.finish(task, 0)
             raise fault from None
         response = transfer.unload(body)
         if stranger is None and len(self._idle) < _IDLE_CONNECTIONS:
             self._idle.append(transfer)
         else:
             handle.close()
-        return self._plain(response)
-
-    def _plain(self, response: Response) -> Response:
         try:
-            response.body = decompressed(response.head, response.body, self._limit)
-        except ValueError as coding:
-            raise Fault(f"its reply could not be decompressed as {coding}", sent=True, status=response.status) from None
-        if len(response.body) > self._limit:
-            raise Fault(_TOO_LARGE.format(self._limit), sent=True, status=response.status)
+            if codings := codings_of(response.head):
+                response.body = await self._decompress(codings, response, task, timeout)
+        finally:
+            self._memory.finish(task, len(response.body))
         return response
+
+    async def _decompress(
+        self, codings: list[str], response: Response, task: asyncio.Task[Any], timeout: float
+    ) -> bytes:
+        """Decompress a small reply at once. A large one waits for memory, and then takes a thread."""
+        body, limit, status = response.body, self._limit, response.status
+        try:
+            if len(body) > UNCOUNTED or len(plain := decompress(codings, body, _INFLATED_ON_LOOP)) > _INFLATED_ON_LOOP:
+                async with asyncio.timeout(timeout):
+                    while not self._memory.grow(task, limit, (room := asyncio.Event()).set):
+                        await room.wait()
+                plain = await asyncio.to_thread(decompress, codings, body, limit)
+        except ValueError as coding:
+            raise Fault(f"its reply could not be decompressed as {coding}", sent=True, status=status) from None
+        except TimeoutError:
+            raise Fault(_LASTING[pycurl.E_OPERATION_TIMEDOUT], sent=True, status=status) from None
+        if len(plain) > limit:
+            raise Fault(_TOO_LARGE.format(limit), sent=True, status=status)
+        return plain
 
     def _open(self) -> Multi:
         self._multi = Multi(_IDLE_CONNECTIONS)

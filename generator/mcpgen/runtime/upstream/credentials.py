@@ -5,13 +5,14 @@ from functools import partial
 
 from ..declarations import Api, ApiKey, Basic, Bearer, OAuth, Operation, Scheme, Security, Server
 from ..errors import SettingError, ToolError
+from ..masking import Secret
 from ..settings import read_variable
 from .addresses import Bases
 from .client import Client
-from .masking import Secret
 from .oauth import Tokens
 from .proofs import Proof, operator_headers, present, together
-from .variables import HEADERS, in_effect, preferred
+from .secret_detection import has_secret_name, looks_generated, secrets_in_path
+from .variables import HEADERS, in_effect, operations_of, preferred
 
 _GRANT_VARIABLES = ("CLIENT_ID", "CLIENT_SECRET", "REFRESH_TOKEN")
 _ANY_TOKEN = Bearer("token")
@@ -49,12 +50,26 @@ class Credentials:
                 self._tokens[scheme.name] = Tokens(scheme, bases, environ, client, timeout)
             elif proof := read_variable(environ, scheme.variable, partial(present, scheme)):
                 self._proofs[scheme.name] = proof
-        self._secrets = together([self._headers, *self._proofs.values()]).secrets
+        self._secrets = (
+            *together([self._headers, *self._proofs.values()]).secrets,
+            *secrets_in_path(bases.main.path if bases.main else ""),
+            *_fixed_secrets(server, api),
+        )
         self._default = api.security
+        self.renews = bool(self._tokens)
+        """Whether `secrets` changes, as OAuth tokens are issued."""
 
     def secrets(self) -> tuple[Secret, ...]:
         """All that the server holds for this API, as a reply may show one that its request did not carry."""
         return sum((each.secrets for each in self._tokens.values()), self._secrets) if self._tokens else self._secrets
+
+    def secrets_in(self, credential: str) -> tuple[Secret, ...]:
+        """List the forms in which a caller's own credential could come back."""
+        scheme = min(self._schemes.values(), key=partial(_misfit, credential), default=_ANY_TOKEN)
+        try:
+            return present(scheme, credential).secrets
+        except ValueError:
+            return (Secret(credential),)
 
     def of_server(self, operation: Operation) -> Access:
         alternatives = self._alternatives(operation)
@@ -93,12 +108,20 @@ class Credentials:
         if alternatives:
             missing = ([name for name in names if not self._is_set(name)] for names in alternatives)
             return f"A credential is missing: the operator can set {', or '.join(map(self._variables, missing))}."
-        if self._headers.secrets:
+        if self._headers.headers or self._headers.cookie:
             return f"The server sent the headers from {self._headers_variable}. They may be wrong, or lack a right."
         return f"The spec asks for no credential here. If one is needed, the operator can set {self._headers_variable}."
 
     def _variables(self, names: Sequence[str]) -> str:
         return " and ".join(self._schemes[name].variable + ("_CLIENT_ID" * (name in self._tokens)) for name in names)
+
+
+def _fixed_secrets(server: Server, api: Api) -> list[Secret]:
+    """Find the credentials among the values that a manifest fixes."""
+    fixed = {pair for each in operations_of(server, api) for pair in each.fixed.items() if isinstance(pair[1], str)}
+    # A bare `key` is as often a project's or a setting's.
+    named = ((name, value) for name, value in fixed if has_secret_name(name))
+    return [Secret(value, name) for name, value in named if name.lower() != "key" or looks_generated(value)]
 
 
 def _misfit(credential: str, scheme: Scheme) -> int:

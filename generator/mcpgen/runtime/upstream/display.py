@@ -2,23 +2,54 @@
 
 import re
 
+from msgspec.structs import replace
+
+from ..declarations import Json, Operation
+from ..masking import MASK, Secrets, mask_text
+from ..offload import leave_loop
 from .addresses import Address
 from .messages import FreshKey, Request
 from .proofs import Proof
+from .secret_detection import has_secret_name
 
+_MAX_BODY_ON_LOOP = 1 << 20
+# Letters alone, so that no encoding changes it, and valid base64, so that it can stand for a file.
+_HIDDEN = "McpHiddenFixedValues"
+_VALUE = re.compile(r"(?<==)[^&]{12,}")
 _BOUNDARY = re.compile(r"; boundary=([0-9a-f]{32})$")
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def display(request: Request, base: Address, masked: Proof) -> str:
-    """The same for the same arguments: what is made up for each request is left out."""
+def display(request: Request, base: Address, masked: Proof, secrets: Secrets) -> str:
+    """Format a request, the same for the same arguments: what is made up for each request is left out."""
+    if len(request.body or b"") > _MAX_BODY_ON_LOOP:
+        leave_loop()
+    base = base._replace(
+        path=mask_text(secrets, base.path, strict=True, replacement=MASK), query=_VALUE.sub(MASK, base.query)
+    )
     lines = [f"{request.method} {base.url(request, masked.query)}"]
     for name, value in masked.over(request.headers).items():
         shown = "(a new key)" if isinstance(value, FreshKey) else _BOUNDARY.sub("", value)
         lines.append(f"{name}: {shown}")
     if request.body:
         lines += ("", _body(request.body, request.header("Content-Type") or ""))
-    return "\n".join(lines)
+    return mask_text(secrets, "\n".join(lines), replacement=MASK).replace(_HIDDEN, MASK)
+
+
+def with_fixed_hidden(operation: Operation) -> Operation:
+    """Replace the values that a manifest fixes, which callers must not see, with what `display` shows as a mask.
+
+    Booleans and numbers stay unless they are named as a credential, since `force=true` changes what a yes means.
+    """
+
+    def hidden(name: str, value: Json) -> Json:
+        if isinstance(value, dict):
+            return {key: hidden(key, member) for key, member in value.items()}
+        if isinstance(value, list):
+            return [hidden(name, item) for item in value]
+        return _HIDDEN if isinstance(value, str) or has_secret_name(name) else value
+
+    return replace(operation, name="", fixed=hidden("", dict(operation.fixed)))
 
 
 def _body(body: bytes, media_type: str) -> str:

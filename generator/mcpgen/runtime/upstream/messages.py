@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from ..masking import Secrets
+
 
 def join_queries(first: str, second: str) -> str:
     return f"{first}&{second}" if first and second else first or second
@@ -40,7 +42,7 @@ class Request(Struct):
 
 
 class Reply(Struct):
-    """Decompressed, and with every credential that the API echoed masked."""
+    """An API's reply, decompressed and otherwise as it came."""
 
     status: int
     headers: Mapping[str, str]
@@ -50,3 +52,5 @@ class Reply(Struct):
     """What answered, without credentials."""
     advice: str = ""
     """What to make of a status that is no success: the variable to set, or that a write may have gone through."""
+    secrets: Secrets = ()
+    """The credentials to mask in whatever of this reply goes to a client."""

@@ -5,6 +5,7 @@ one turn of the loop share them.
 """
 
 import asyncio
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import pycurl  # type: ignore[import-untyped]
@@ -36,6 +37,14 @@ class Multi:
         if outcome := self._outcomes.pop(handle, None):
             self._multi.remove_handle(handle)
             outcome.cancel()
+            self._wake()
+
+    def resume(self, handle: Handle) -> None:
+        """Go on with a transfer that its write callback paused."""
+        if handle in self._outcomes:
+            # A failure here shows in the transfer's outcome too.
+            with suppress(pycurl.error):
+                handle.pause(pycurl.PAUSE_CONT)
             self._wake()
 
     def close(self) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 
 from ..declarations import JsonObject, OAuth
 from ..errors import SettingError, ToolError
+from ..masking import Secret, mask_text
 from ..settings import read_variable, url
 from .addresses import Address, Bases
 from .client import Client, Fault, Response
-from .masking import Secret, hide
 from .proofs import Proof, present
 from .token_client import TokenClient, json_object, lifetime, renewal_margin
 
@@ -83,7 +83,7 @@ class Tokens:
         except Fault as fault:
             if self._proof and time.monotonic() < self._expires_at:
                 return self._proof
-            cause = hide(self.secrets, str(fault).encode(), failure=True).decode(errors="replace")[:500]
+            cause = mask_text(self.secrets, str(fault)[:20_000], strict=True)[:500]
             variable = f"{self._scheme.variable}_{'REFRESH_TOKEN' if self._refresh else 'CLIENT_SECRET'}"
             raise ToolError(
                 f"The API was not called, as the OAuth token endpoint gave no access token: {cause}."

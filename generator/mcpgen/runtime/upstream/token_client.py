@@ -6,8 +6,8 @@ from urllib.parse import quote_plus, urlencode
 import msgspec
 
 from ..declarations import Basic, JsonObject
+from ..masking import Secret
 from .client import Client, Fault, Response
-from .masking import Secret
 from .proofs import present
 
 _RENEW_AHEAD = 60

@@ -1,11 +1,14 @@
 """The APIs behind a server: builds each request and sends it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol
 from urllib.parse import urljoin
 
-from ..caller import Caller, Credential, Lacking, Standing
+from ..caller import LOCAL, Caller, Credential, Lacking, Standing, Subject
 from ..declarations import Api, JsonObject, Operation, Server
 from ..errors import ToolError
+from ..masking import Secret, Secrets
 from ..settings import Settings
 from .addresses import Address, Bases
 from .builder import RequestBuilder
@@ -24,6 +27,8 @@ class Exchange(Protocol):
 
     async def token(self, api: str, subject: str) -> str: ...
 
+    def issued(self, api: str, subject: str) -> str | None: ...
+
     def forget(self, api: str, subject: str) -> None: ...
 
 
@@ -41,26 +46,49 @@ class Upstreams:
         self._settings = settings
         self._client = Client(settings)
         self._apis = {api.name: self._upstream(api) for api in server.apis}
+        credentials = [each.credentials for each in self._apis.values()]
+        self._renewing = [each for each in credentials if each.renews]
+        self._fixed_secrets = tuple(secret for each in credentials if not each.renews for secret in each.secrets())
         self._routes: dict[str, Route] = {}
         self.exchange: Exchange | None = None
         self.targets = tuple(str(each.bases.main or "") for each in self._apis.values())
 
     def prepare(self, operation: Operation, arguments: JsonObject) -> Request:
-        try:
-            return self._route(operation).builder.build(arguments)
-        except RecursionError:
-            raise ToolError("The arguments are nested too deeply to be sent.") from None
+        return self.builder(operation).build(arguments)
+
+    def builder(self, operation: Operation) -> RequestBuilder:
+        return self._route(operation).builder
+
+    def describer(self, operation: Operation, caller: Caller = LOCAL) -> Callable[[Request], str]:
+        """Give the function that displays an operation's requests for a person, with credentials masked."""
+        route = self._route(operation)
+        return partial(display, base=route.base, masked=route.access.masked(), secrets=self.secrets(caller))
 
     def describe(self, operation: Operation, request: Request) -> str:
-        """With secrets masked."""
-        route = self._route(operation)
-        return display(request, route.base, route.access.masked())
+        return self.describer(operation)(request)
+
+    def secrets(self, caller: Caller) -> Secrets:
+        """List the credentials that the server holds for any API, and those that it holds for this caller."""
+        secrets = self._fixed_secrets
+        for credentials in self._renewing:
+            secrets += credentials.secrets()
+        for api, standing in (caller.upstream or {}).items():
+            if isinstance(standing, Credential):
+                secrets += self._apis[api].credentials.secrets_in(standing.text)
+            elif (
+                isinstance(standing, Subject) and self.exchange and (token := self.exchange.issued(api, standing.text))
+            ):
+                secrets += (Secret(token, "Bearer"),)
+        return secrets
 
     async def send(self, operation: Operation, request: Request, caller: Caller) -> Reply:
         """The reply, whatever its status. Raises ToolError where there is none."""
         if caller.upstream and (standing := caller.upstream.get(api := self._api_name(operation))):
-            return await self._send_as(standing, api, self._route(operation), request)
-        return await Call(self._route(operation), request, None).run()
+            reply = await self._send_as(standing, api, self._route(operation), request)
+        else:
+            reply = await Call(self._route(operation), request, None).run()
+        reply.secrets = (*reply.secrets, *self.secrets(caller))
+        return reply
 
     def follow(self, operation: Operation, request: Request, url: str) -> Request:
         """A link in the reply to `request`, as a GET."""

@@ -5,14 +5,13 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 
-import msgspec
-
 from ..declarations import Json
 from ..errors import ToolError
+from ..json_codec import encode
 
-# Two patterns, as each then starts with a literal and is searched many times faster.
-_POINT_ZERO = re.compile(rb"\.0(?![^,\]}])")
-_EXPONENT = re.compile(rb"e\+?[0-9]{2}(?![^,\]}])")
+# Separate patterns, as each then starts with a literal and is searched many times faster.
+_MAYBE_WHOLE = [re.compile(start + rb"(?![^,\]}])") for start in (rb"\.0+", rb"e\+?[0-9]{1,2}", rb"E\+?[0-9]{1,2}")]
+_MAX_EXPONENT = 400
 _DATA_URL = re.compile(r"data:([^,]*?);base64,", re.IGNORECASE)
 _TO_STANDARD_BASE64 = bytes.maketrans(b"-_", b"+/")
 
@@ -39,7 +38,10 @@ def as_text(value: Json) -> str:
     if isinstance(value, int):
         return str(value)
     if isinstance(value, float):
-        return format(Decimal(repr(value)), "f").removesuffix(".0")
+        number = Decimal(repr(value))
+        if abs(number.adjusted()) > _MAX_EXPONENT:
+            return repr(value)
+        return format(number.to_integral_value() if _is_whole(number) else number, "f")
     return as_json(value).decode()
 
 
@@ -48,13 +50,24 @@ def with_integers(value: Json) -> Json:
         return {key: with_integers(each) for key, each in value.items()}
     if isinstance(value, list):
         return [with_integers(each) for each in value]
-    return int(as_text(value)) if isinstance(value, float) and value.is_integer() and abs(value) < 1e39 else value
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e39:
+        # The nearest float may be whole where the literal is not, or be another whole number.
+        number = Decimal(repr(value))
+        return int(number) if _is_whole(number) else value
+    return value
+
+
+def _is_whole(number: Decimal) -> bool:
+    return number == number.to_integral_value()
 
 
 def as_json(value: Json, retype: Callable[[Json], Json] = with_integers) -> bytes:
     """JSON Schema takes 5.0 for an integer and typed APIs do not. `retype` gets a value that may hold such a number."""
-    data = msgspec.json.encode(value)
-    return msgspec.json.encode(retype(value)) if _POINT_ZERO.search(data) or _EXPONENT.search(data) else data
+    data = encode(value)
+    for pattern in _MAYBE_WHOLE:
+        if pattern.search(data):
+            return encode(retype(value))
+    return data
 
 
 def as_document(value: Json, media_type: str) -> str:

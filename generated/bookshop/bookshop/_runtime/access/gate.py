@@ -8,6 +8,10 @@ from ..errors import FORBIDDEN, RpcError, SettingError
 from ..settings import SHORTEST_SECRET, Settings
 from .options import is_loopback
 
+# A DNS name and a port.
+_LONGEST_AUTHORITY = 260
+_MOST_HOPS = 32
+
 OPEN_UP = "set MCP_BEARER_TOKENS or MCP_OAUTH_ISSUER, or MCP_ALLOW_ANONYMOUS=true to serve anyone"
 STRONGER_TOKENS = (
     f"give MCP_BEARER_TOKENS random tokens of {SHORTEST_SECRET} characters or more, as `openssl rand -hex 32` prints"
@@ -32,10 +36,18 @@ def check_host(host: str, settings: Settings) -> None:
         raise SettingError(f"--host {host} would let other machines guess a short token: {STRONGER_TOKENS}")
 
 
-@lru_cache(256)
 def _names_loopback(authority: bytes) -> bool:
+    return len(authority) <= _LONGEST_AUTHORITY and _parses_as_loopback(authority)
+
+
+@lru_cache(256)
+def _parses_as_loopback(authority: bytes) -> bool:
     try:
-        return b"@" not in authority and is_loopback(urlsplit(f"//{authority.decode()}").hostname or "")
+        return (
+            b"@" not in authority
+            and b"," not in authority
+            and is_loopback(urlsplit(f"//{authority.decode()}").hostname or "")
+        )
     except ValueError:
         return False
 
@@ -70,4 +82,4 @@ def _from_this_machine(peer: str | None, headers: Mapping[bytes, bytes]) -> bool
     forwarded = headers.get(b"x-forwarded-for") or headers.get(b"x-real-ip")
     if forwarded is None:
         return b"forwarded" not in headers
-    return all(_names_loopback(hop) or hop == b"::1" for hop in map(bytes.strip, forwarded.split(b",")))
+    return all(_names_loopback(hop) or hop == b"::1" for hop in map(bytes.strip, forwarded.split(b",", _MOST_HOPS)))

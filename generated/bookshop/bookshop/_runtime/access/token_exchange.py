@@ -56,6 +56,10 @@ class TokenExchange:
             self._pending[key] = asyncio.create_task(self._obtain(api, subject))
         return await asyncio.shield(self._pending[key])
 
+    def issued(self, api: str, subject: str) -> str | None:
+        """Give the token last obtained for a caller, to be masked."""
+        return issued[0] if (issued := self._issued.get((api, subject))) else None
+
     def forget(self, api: str, subject: str) -> None:
         self._issued.pop((api, subject), None)
 

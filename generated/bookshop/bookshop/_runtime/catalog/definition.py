@@ -2,6 +2,7 @@
 
 from ..declarations import Hints, JsonObject, Operation, Schema, Tool
 from ..prose import size
+from ..results.page_arguments import PAGE, PAGE_SCHEMA, lists_page_token
 from ..results.select import SELECT, SELECT_SCHEMA
 from ..schemas import Definitions, standalone
 from .lean import SHORTENED, TidyDefinitions, shortened, tidy
@@ -98,6 +99,8 @@ def _input(tool: Tool) -> Schema:
     schema = tidy(tool.input)
     if required := [name for name in schema.pop("required", ()) if name not in tool.ask]:
         schema["required"] = required
+    if isinstance(tool, Operation) and lists_page_token(tool):
+        schema = _with_argument(schema, PAGE, PAGE_SCHEMA)
     if isinstance(tool, Operation) and tool.large_reply:
         schema = _with_argument(schema, SELECT, SELECT_SCHEMA)
     elif isinstance(tool, Operation) and tool.hints.read_only and schema.get("additionalProperties") is False:

@@ -13,7 +13,11 @@ MOST_RESULTS = 50
 
 _LOCAL_READ = Hints(read_only=True, idempotent=True, open_world=False)
 _NAME = {"type": "string", "description": f"A name from {SEARCH}."}
-_ARGUMENTS = {"type": "object", "description": "That tool's arguments.", "additionalProperties": True}
+_ARGUMENTS = {
+    "type": "object",
+    "description": "That tool's arguments, with any that a result's note gives, such as mcp_page.",
+    "additionalProperties": True,
+}
 
 
 def _takes(properties: JsonObject) -> Schema:

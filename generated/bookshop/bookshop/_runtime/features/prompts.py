@@ -6,8 +6,10 @@ from ..access.rate import RateLimit
 from ..content import Block, present, text
 from ..declarations import Json, JsonObject, Prompt, Server
 from ..errors import INVALID_PARAMS, RpcError
+from ..masking import request_secrets
 from ..placeholders import fill, spelled
 from ..protocol.request import Request
+from ..results.values import masked_block
 from ..rounds.call import Call
 from ..rounds.rounds import Rounds
 from ..running.functions import reported
@@ -75,4 +77,5 @@ def _message(part: Json) -> JsonObject:
     role, content = (part["role"], part["content"]) if spoken else ("user", part)
     if role not in ("user", "assistant") or content is None:
         raise ValueError('a prompt\'s message needs content, and its role is "user" or "assistant"')
-    return {"role": role, "content": content if isinstance(content, dict) else text(spelled(content))}
+    block = content if isinstance(content, dict) else text(spelled(content))
+    return {"role": role, "content": masked_block(block, request_secrets.get()())}

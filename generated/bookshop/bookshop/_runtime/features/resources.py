@@ -1,6 +1,7 @@
 """`resources/list`, `resources/templates/list` and `resources/read`."""
 
 import mimetypes
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -8,24 +9,32 @@ import msgspec
 
 from ..access.rate import RateLimit
 from ..access.scopes import require_scopes
-from ..content import present, resource_contents
+from ..content import present
 from ..declarations import File, Json, JsonObject, Resource, Schema, Server
 from ..errors import INVALID_PARAMS, RESOURCE_NOT_FOUND_2025, RpcError, ToolError
+from ..json_codec import decode
+from ..offload import compute
 from ..placeholders import spelled
 from ..protocol.request import Request
+from ..results.documents import Document
+from ..results.media import Payload, Text, media_type_of
 from ..results.status import UpstreamError
-from ..results.values import fetch, resource_contents_of
+from ..results.values import as_payload, resource_contents_of, whole_payload
 from ..rounds.call import Call
 from ..rounds.rounds import Rounds
 from ..running.arguments import argument_schema
 from ..running.runner import Runner
+from ..settings import Settings
 from ..upstream.upstreams import Upstreams
 from .caching import hinted, listed
 from .uri_templates import UriTemplate
 
 
 class Resources:
-    def __init__(self, server: Server, runner: Runner, upstreams: Upstreams, rounds: Rounds, rate: RateLimit) -> None:
+    def __init__(
+        self, server: Server, settings: Settings, runner: Runner, upstreams: Upstreams, rounds: Rounds, rate: RateLimit
+    ) -> None:
+        self._settings = settings
         self._cache = server.cache
         self._runner = runner
         self._upstreams = upstreams
@@ -80,32 +89,42 @@ class Resources:
         return listed(request, key, entries, self._cache, private=self._scoped)
 
     async def _read(self, request: Request, resource: Resource, values: dict[str, str], call: Call) -> JsonObject:
-        uri = request.text("uri")
+        notes: Sequence[str] = ()
         if resource.file:
-            contents = resource_contents(uri, _text_or_bytes(resource.file), _mime_type(resource))
+            payload, media_type = as_payload(_text_or_bytes(resource.file)), _mime_type(resource)
         elif resource.function:
             if (value := await self._runner.invoke(resource.function, values, call)) is None:
                 raise _not_found(request, "Resource not found")
-            contents = _contents(uri, value, resource.mime_type)
+            payload, media_type = as_payload(value), None
         else:
-            contents = await self._fetch(request, resource, values, call)
+            payload, media_type, notes = await self._fetch(request, resource, values, call)
+        media_type = resource.mime_type or media_type or ("application/json" if isinstance(payload, Document) else None)
+        secrets = self._upstreams.secrets(call.caller)
+        contents = await compute(
+            resource_contents_of, request.text("uri"), payload, media_type, self._settings, secrets, notes
+        )
         private = bool(resource.scopes or call.caller.upstream or call.dialogue.record.answers)
-        return hinted(request, {"contents": [contents]}, resource.cache, private=private)
+        return hinted(request, {"contents": contents}, resource.cache, private=private)
 
-    async def _fetch(self, request: Request, resource: Resource, values: dict[str, str], call: Call) -> JsonObject:
+    async def _fetch(
+        self, request: Request, resource: Resource, values: dict[str, str], call: Call
+    ) -> tuple[Payload, str | None, Sequence[str]]:
+        """Read a resource from the API. Gives its payload, the media type that the API stated, and any note."""
         operation = self._runner.internal[resource.operation or ""]
         arguments = {name: _typed(text, self._schema(resource, name)) for name, text in values.items()}
         try:
-            job = self._runner.clear(operation, arguments, call)
+            job = await self._runner.prepare(operation, arguments, call)
         except ToolError as error:
             raise _not_found(request, f"Resource not found. {error}") from None
         assert job.request
-        uri, caller = request.text("uri"), request.channel.caller
-        if operation.pick or (operation.paginate and operation.paginate.max_pages > 1):
-            value = await fetch(self._upstreams, operation, job.arguments, job.request, caller)
-            return _contents(uri, value, resource.mime_type)
-        reply = await self._upstreams.send(operation, job.request, caller)
-        return resource_contents_of(uri, reply, resource.mime_type)
+        caller, pager = request.channel.caller, self._runner.pager
+        page = await pager.first(operation, caller, job.arguments, job.request)
+        if operation.paginate and operation.paginate.max_pages > 1:
+            return await whole_payload(pager, operation, page, caller) or Text(""), None, []
+        notes = ["This is only the first page of a list."] if await pager.has_more(operation, page) else []
+        if operation.pick:
+            return await whole_payload(pager, operation, page, caller) or Text(""), None, notes
+        return page.payload or Text(""), media_type_of(page.reply), notes
 
     def _schema(self, resource: Resource, argument: str) -> Schema:
         operation = self._runner.internal.get(resource.operation or "")
@@ -129,15 +148,9 @@ def _text_or_bytes(file: File) -> str | bytes:
     return file.data
 
 
-def _contents(uri: str, value: Json, mime_type: str | None) -> JsonObject:
-    if isinstance(value, str | bytes):
-        return resource_contents(uri, value, mime_type)
-    return resource_contents(uri, msgspec.json.encode(value).decode(), mime_type or "application/json")
-
-
 def _typed(text: str, schema: Schema) -> Json:
     """A URI holds text, where the operation may take a number or a boolean."""
     with suppress(msgspec.DecodeError, RecursionError):
         if "string" not in schema.get("type", "string"):
-            return msgspec.json.decode(text)
+            return decode(text)
     return next((choice for choice in schema.get("enum", ()) if spelled(choice) == text), text)

@@ -50,7 +50,7 @@ class Tools:
                 work = self._tasks.work(tool, arguments, request)
                 return await self._rounds.run(request, [tool.name, arguments], work)
             if self._runner.never_asks(tool) and "requestState" not in request.params:
-                return await self._runner.send(self._runner.check(tool, arguments), caller)
+                return await self._runner.send(await self._runner.check(tool, arguments), caller)
             return await self._rounds.run(request, [tool.name, arguments], partial(self._runner.run, tool, arguments))
         except ToolError as error:
             return error_result(str(error))

@@ -8,10 +8,12 @@ from msgspec import UNSET, Raw, Struct
 
 from .. import content
 from ..content import ToolResult
+from ..declarations import JsonObject
 from ..errors import ToolError
+from ..json_codec import encode
 from ..settings import Settings
 from .cut import Omission, cut_json, cut_text
-from .documents import Document, Path, beyond_clients, compact, encode, expression_for, opener, replaced
+from .documents import Document, Path, beyond_clients, compact, expression_for, opener, replaced
 from .media import Binary, Text
 from .select import SELECT
 
@@ -19,6 +21,8 @@ MARK = "_truncated"
 NOTICE_ROOM = 768
 
 _WRAPPERS = {b"[": "items", b'"': "text"}
+_NEXT_PAGE = "next page, repeat the call with {"
+_FIRST_SKIP = re.compile(r"(?:^| \| )skip\(")
 _OWN_SKIP = re.compile(r"((?:.* \| )?skip\([^()|]+, )`([0-9]{1,12})`\)")
 
 
@@ -31,10 +35,13 @@ class Recourse(Struct, frozen=True):
     selection: str | None = None
     cursor: tuple[str, ...] = ()
     """Where the reply holds the way to its next page, which leads past whatever is cut from this one."""
+    page: JsonObject = {}
+    """The arguments that chose this page."""
 
 
 def json_result(document: Document, budget: int, recourse: Recourse, notes: Sequence[str]) -> ToolResult:
-    """`notes` tell of the pages beyond this one, and so are held back until all of this one was seen."""
+    """`notes` tell of the pages beyond this one, so a repeatable call holds them back until all of it was seen."""
+    notes = _without_skip(notes, recourse.selection)
     if len(document.data) > budget:
         document = Document(compact(document.data))
     if len(document.data) > budget:
@@ -46,7 +53,7 @@ def json_result(document: Document, budget: int, recourse: Recourse, notes: Sequ
 
 
 def text_result(payload: Text, budget: int, recourse: Recourse, notes: Sequence[str]) -> ToolResult:
-    head = cut_text(payload.text, budget)
+    head, notes = cut_text(payload.text, budget), _without_skip(notes, recourse.selection)
     if len(head) < len(payload.text):
         notes = [_notice([Omission((), "characters", len(head), len(payload.text))], budget, recourse)]
     flaws = [f"The API's reply {payload.flaw}, so it comes as text."] if payload.flaw else []
@@ -75,6 +82,14 @@ def noted(result: ToolResult, notes: Sequence[str]) -> ToolResult:
     return result
 
 
+def _without_skip(notes: Sequence[str], selection: str | None) -> Sequence[str]:
+    """Make the note on the next page undo the selection that skipped to the rest of this one."""
+    if not (selection and (skip := _FIRST_SKIP.search(selection))):
+        return notes
+    reset = encode({SELECT: selection[: skip.start()]}).decode()
+    return [note.replace(_NEXT_PAGE, f"{_NEXT_PAGE}{reset[1:-1]},", 1) for note in notes]
+
+
 def _cut_document(
     document: Document, budget: int, recourse: Recourse, notes: Sequence[str]
 ) -> tuple[Document, Sequence[str]]:
@@ -86,9 +101,10 @@ def _cut_document(
         return Document(kept), notes
     # The notice is part of the JSON, as some hosts show a model nothing but the structured content.
     notice = _notice(omissions, budget, recourse)
+    notes = [] if recourse.repeatable else notes
     if len(marked := _marked(kept, notice)) <= budget:
-        return Document(marked), []
-    return Document(_marked(kept, True)), [notice]
+        return Document(marked), notes
+    return Document(_marked(kept, True)), [notice, *notes]
 
 
 def _marked(kept: bytes, notice: str | bool) -> bytes:
@@ -109,7 +125,7 @@ def _notice(omissions: list[Omission], budget: int, recourse: Recourse) -> str:
             parts.append(f"{_place(first.path)} has {first.total} {first.unit}: the last {left_out} were left out.")
             path, kept = first.path, first.kept
         if recourse.repeatable:
-            parts.append(f"For those, repeat the call with {_rest(path, kept, recourse.selection)}.")
+            parts.append(f"For those, repeat the call with {_rest(path, kept, recourse)}.")
     parts.append("Any next page starts after what was left out.")
     if recourse.wrote:
         parts.append("The call itself succeeded: do not repeat it to see the rest.")
@@ -132,12 +148,12 @@ def _place(path: Path) -> str:
     return expression_for(path)[:200] if path else "The reply"
 
 
-def _rest(path: Path, kept: int, selection: str | None) -> str:
-    """The argument that selects the value at `path`, less its first `kept` units."""
-    place = expression_for(path)
+def _rest(path: Path, kept: int, recourse: Recourse) -> str:
+    """Give the arguments that select the value at `path` of the same page, less its first `kept` units."""
+    place, selection = expression_for(path), recourse.selection
     step = f"skip({place}, `{kept}`)" if kept else place
     if selection and not path and (earlier := _OWN_SKIP.fullmatch(selection)):
         expression = f"{earlier[1]}`{int(earlier[2]) + kept}`)"
     else:
         expression = f"{selection} | {step}" if selection else step
-    return encode({SELECT: expression}).decode()
+    return encode({SELECT: expression} | recourse.page).decode()

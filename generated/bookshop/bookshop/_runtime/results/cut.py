@@ -8,7 +8,8 @@ from typing import Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from .documents import Path, encode, items_of, members_of, opener
+from ..json_codec import encode
+from .documents import Path, items_of, members_of, opener
 
 MAX_DESCENT = 12
 """Each level scans its value again, so what lies deeper is left out whole."""

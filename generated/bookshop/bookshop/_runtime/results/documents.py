@@ -8,7 +8,9 @@ import msgspec
 from msgspec import Raw
 
 from ..declarations import Json
+from ..json_codec import encode
 from ..nesting import STRING, nests_deeper
+from ..offload import leave_loop
 
 Path: TypeAlias = tuple[str | int, ...]
 
@@ -18,12 +20,19 @@ MAX_DIGITS = 4000
 MAX_VALUES = 8_000_000
 """Taking JSON apart costs some 60 bytes of memory a value, however short it is."""
 
+LARGE = 1 << 20
+"""A larger reply is scanned in a worker process."""
+LARGE_TO_PARSE = 256 << 10
+"""A larger reply is parsed into values in a worker process."""
+
 _VALUE = msgspec.json.Decoder(Raw)
 _ITEMS = msgspec.json.Decoder(list[Raw])
 _MEMBERS = msgspec.json.Decoder(dict[str, Raw])
 
 _SAMPLED_DIGITS = re.compile(rb"[0-9]{8}")
 _LONG_NUMBER = re.compile(rb"(?<![0-9])[0-9]{%d}" % (MAX_DIGITS + 1))
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_LONE_SURROGATE = re.compile(rb"(?i)(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}")
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _STEP = rf'{_NAME}|"[^"\\\x00-\x1f]+"'
 _FIELDS = re.compile(rf"(?:{_STEP})(?:\.(?:{_STEP}))*")
@@ -32,12 +41,21 @@ _FIELDS = re.compile(rf"(?:{_STEP})(?:\.(?:{_STEP}))*")
 class Document:
     """Valid JSON on one line, as bytes and as text."""
 
-    __slots__ = ("_members", "data", "text")
+    __slots__ = ("_members", "_text", "data")
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self.text = data.decode()
+        self._text: str | None = None
         self._members: dict[str, Raw] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return Document, (self.data,)
+
+    @property
+    def text(self) -> str:
+        if self._text is None:
+            self._text = self.data.decode()
+        return self._text
 
     @property
     def members(self) -> dict[str, Raw]:
@@ -60,10 +78,25 @@ def checked(data: bytes) -> Document:
     if len(data) > MAX_VALUES and sum(map(data.count, b",[{")) > MAX_VALUES:
         raise OverflowError
     data = data.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\n")
+    try:
+        return _validated(data)
+    except msgspec.DecodeError:
+        if not _SURROGATE.search(data):
+            raise
+        if len(data) > LARGE_TO_PARSE:
+            leave_loop()
+        # JSON.stringify writes half a surrogate pair for a string that was cut inside an emoji. Clients refuse that.
+        return _validated(_LONE_SURROGATE.sub(lambda match: match[1] or rb"\ufffd", data))
+
+
+def _validated(data: bytes) -> Document:
     if b"\n" in data or b"\r" in data:
-        return Document(compact(data))
-    _VALUE.decode(data)
-    return Document(data)
+        data = compact(data)
+    else:
+        _VALUE.decode(data)
+    document = Document(data)
+    document.text  # noqa: B018 - Checks the UTF-8, which skipping over a string does not.
+    return document
 
 
 def compact(data: bytes) -> bytes:
@@ -79,35 +112,6 @@ def beyond_clients(data: bytes) -> str | None:
     if _SAMPLED_DIGITS.search(data[:: MAX_DIGITS // 8]) and _LONG_NUMBER.search(STRING.sub(b"", data)):
         return f"has a number of over {MAX_DIGITS} digits"
     return None
-
-
-class _Spelled(float):
-    """A number that a float would print differently, such as 1.10 or a 30-digit decimal."""
-
-    __slots__ = ("spelling",)
-    spelling: str
-
-
-# JMESPath knows a number by the name of its class.
-_Spelled.__name__ = "float"
-
-
-def _number(spelling: str) -> float:
-    if repr(number := float(spelling)) == spelling:
-        return number
-    spelled = _Spelled(number)
-    spelled.spelling = spelling
-    return spelled
-
-
-def _spelling(value: object) -> Raw:
-    if not isinstance(value, _Spelled):
-        raise TypeError(f"a value of type {type(value).__name__} is not JSON")
-    return Raw(value.spelling)
-
-
-decode = msgspec.json.Decoder(float_hook=_number).decode
-encode = msgspec.json.Encoder(enc_hook=_spelling).encode
 
 
 def opener(value: bytes | Raw) -> bytes:

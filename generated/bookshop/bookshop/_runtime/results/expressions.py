@@ -1,5 +1,6 @@
 """JMESPath over a reply: the manifest's expressions as they are, and a caller's within a bound on their cost."""
 
+import math
 from itertools import islice
 from typing import Any
 
@@ -10,7 +11,9 @@ from jmespath.visitor import Options, TreeInterpreter
 
 from ..declarations import Json, JsonObject
 from ..errors import ToolError
-from .documents import decode, encode
+from ..json_codec import decode, encode
+from ..offload import leave_loop
+from .documents import LARGE_TO_PARSE
 from .select import SELECT
 
 MAX_LENGTH = 2000
@@ -18,6 +21,8 @@ MAX_STEPS = 3_000_000
 MAX_COPIES = 16
 """How many times over an expression may handle the bytes of a reply."""
 
+_MAX_STEPS_ON_LOOP = 25_000
+_MAX_BYTES_ON_LOOP = 1 << 20
 _FAULTS = (ValueError, TypeError, ArithmeticError, RecursionError)
 _COPY_THEIR_OPERANDS = frozenset({"multi_select_list", "function_expression", "comparator"})
 
@@ -27,8 +32,9 @@ class ExpressionError(Exception):
 
 
 def search(expression: str, data: bytes) -> bytes:
+    """Evaluate one of the manifest's expressions over JSON."""
     try:
-        return encode(jmespath.search(expression, decode(data)))
+        return encode(_Interpreter().visit(jmespath.compile(expression).parsed, _parse(data)))
     except _FAULTS as error:
         raise ExpressionError(_cause(error)) from None
 
@@ -47,10 +53,17 @@ class Selection:
             raise ToolError(f"Nothing was sent, as {SELECT} is not valid JMESPath: {cause}") from None
 
     def search(self, data: bytes) -> bytes:
+        interpreter = _Interpreter(min(100_000 + 2 * len(data), MAX_STEPS), (4 << 20) + MAX_COPIES * len(data))
         try:
-            return encode(_Meter(len(data)).visit(self._tree, decode(data)))
+            return encode(interpreter.visit(self._tree, _parse(data)))
         except _FAULTS as error:
             raise ExpressionError(_cause(error)) from None
+
+
+def _parse(data: bytes) -> Json:
+    if len(data) > LARGE_TO_PARSE:
+        leave_loop()
+    return decode(data)
 
 
 def _cause(error: Exception) -> str:
@@ -99,7 +112,7 @@ def check_call(functions: type[Functions], name: str, given: int) -> None:
 
 
 class _Functions(Functions):
-    def __init__(self, meter: "_Meter") -> None:
+    def __init__(self, meter: "_Interpreter") -> None:
         self._meter = meter
 
     @signature({"types": ["array", "object", "string"]}, {"types": ["number"]})
@@ -117,20 +130,24 @@ class _Functions(Functions):
         return value if isinstance(value, str) else encode(value).decode()
 
 
-class _Meter(TreeInterpreter):
-    def __init__(self, size: int) -> None:
+class _Interpreter(TreeInterpreter):
+    """Counts its steps and the bytes that it copies, to leave the event loop in time and to stop at a limit."""
+
+    def __init__(self, max_steps: float = math.inf, max_bytes: float = math.inf) -> None:
         super().__init__(Options(custom_functions=_Functions(self)))
-        self._steps = min(100_000 + 2 * size, MAX_STEPS)
-        self._bytes = (4 << 20) + MAX_COPIES * size
+        self._max_steps, self._max_bytes = max_steps, max_bytes
+        self._steps = self._bytes = 0
 
     def spend(self, size: int) -> None:
-        self._bytes -= size
-        if self._bytes < 0 or self._steps < 0:
+        self._bytes += size
+        if self._bytes > self._max_bytes or self._steps > self._max_steps:
             raise ExpressionError("it takes too much work; use a simpler expression")
+        if self._bytes > _MAX_BYTES_ON_LOOP or self._steps > _MAX_STEPS_ON_LOOP:
+            leave_loop()
 
     def visit(self, node: Any, value: Json) -> Json:
-        self._steps -= 1
-        if self._steps < 0:
+        self._steps += 1
+        if not self._steps % 1000:
             self.spend(0)
         return _VISITS[node["type"]](self, node, value)
 
@@ -141,4 +158,4 @@ class _Meter(TreeInterpreter):
         return result
 
 
-_VISITS = {name.removeprefix("visit_"): getattr(_Meter, name) for name in dir(_Meter) if name.startswith("visit_")}
+_VISITS = {name[6:]: getattr(_Interpreter, name) for name in dir(_Interpreter) if name.startswith("visit_")}

@@ -1,6 +1,7 @@
 """What a reply's body is: JSON, text in some charset, or bytes."""
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_BE, BOM_UTF32_LE
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -29,8 +30,13 @@ _SEQUENCE = re.compile(r"ndjson|jsonl|json-?lines|json-seq|stream\+json|event-st
 _TEXTUAL = re.compile(r"^text/|[/+-](xml|yaml|toml|csv|sql|graphql|javascript|jwt|urlencoded|rfc822|pem-file|sh)$")
 _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""")
 _XML_ENCODING = re.compile(rb"""<\?xml[^>]{0,40}encoding\s*=\s*["']([\w.:-]+)""")
+_BYTE_ORDER_MARKS = {BOM_UTF32_LE: "utf-32", BOM_UTF32_BE: "utf-32", BOM_UTF16_LE: "utf-16", BOM_UTF16_BE: "utf-16"}
 _OPENS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+
+
+def size_of(payload: Payload) -> int:
+    return len(payload.text if isinstance(payload, Text) else payload.data)
 
 
 def media_type_of(reply: Reply) -> str:
@@ -81,6 +87,8 @@ def _is_text(reply: Reply, media_type: str) -> bool:
 
 
 def _charset(reply: Reply) -> str | None:
+    if mark := next(filter(reply.body.startswith, _BYTE_ORDER_MARKS), None):
+        return _BYTE_ORDER_MARKS[mark]
     if declared := _CHARSET.search(reply.headers.get("content-type", "").lower()):
         return declared[1]
     prolog = _XML_ENCODING.match(reply.body)

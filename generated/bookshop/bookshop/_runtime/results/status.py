@@ -1,15 +1,19 @@
 """Words for what a reply's status and headers say: a refusal, a redirect, or success with no body."""
 
 import html
+import logging
 import re
 from http.client import responses
 from urllib.parse import urljoin
 
 from ..declarations import Operation
 from ..errors import ToolError
+from ..masking import mask_text
 from ..upstream.messages import Reply
 from .cut import cut_text
 from .media import Binary, media_type_of, payload_of
+
+log = logging.getLogger("mcp")
 
 MAX_ERROR_BODY = 8192
 MAX_PAGE = 200_000
@@ -33,6 +37,9 @@ class UpstreamError(ToolError):
         super().__init__(message)
         self.status = status
 
+    def __reduce__(self) -> tuple[type, tuple[str, int]]:
+        return UpstreamError, (str(self), self.status)
+
 
 def raise_for_status(reply: Reply, *, reads: bool) -> None:
     """A redirect that was not followed is a failure too, unless it may be the answer to a write that was done."""
@@ -40,16 +47,16 @@ def raise_for_status(reply: Reply, *, reads: bool) -> None:
         return
     body = _error_body(reply)
     lines = [f"{_status_line(reply)}: {body}" if body else f"{_status_line(reply)}."]
-    if wait := reply.headers.get("retry-after", "")[:MAX_HEADER]:
+    if wait := _header(reply, "retry-after"):
         lines.append(f"Retry-After: {wait} seconds" if wait.isdigit() else f"Retry-After: {wait}")
-    raise UpstreamError("\n".join(filter(None, [*lines, reply.advice])), reply.status)
+    raise UpstreamError("\n".join(filter(None, [*lines, mask_text(reply.secrets, reply.advice)])), reply.status)
 
 
 def without_body(operation: Operation, reply: Reply) -> str:
     lines = [f"{_status_line(reply)}, with no content.", *_pointers(reply)]
     if operation.method in ("HEAD", "OPTIONS") and not operation.pick:
         described = (name for name in reply.headers if _DESCRIBE_A_RESOURCE.fullmatch(name.lower()))
-        lines += (f"{name}: {reply.headers[name][:MAX_HEADER]}" for name in described)
+        lines += (f"{name}: {_header(reply, name)}" for name in described)
     return "\n".join(lines)
 
 
@@ -58,15 +65,27 @@ def beside_body(reply: Reply) -> list[str]:
     if reply.status in (200, 203):
         return []
     lines = _pointers(reply)
-    if content_range := reply.headers.get("content-range"):
-        lines.append(f"Content-Range: {content_range[:MAX_HEADER]}")
+    if content_range := _header(reply, "content-range"):
+        lines.append(f"Content-Range: {content_range}")
     return [f"{_status_line(reply)}.", *lines] if lines or reply.status != 201 else []
 
 
 def unshown(operation: Operation, reply: Reply, cause: str) -> str:
     """For a reply that succeeded, and that cannot be handed on."""
-    done = "" if operation.hints.read_only else ", so the call went through: do not repeat it"
-    return f"{_status_line(reply)}{done}. {cause}"
+    done = "" if operation.hints.read_only or reply.status >= 300 else ", so the call went through: do not repeat it"
+    return f"{_status_line(reply)}{done}. {mask_text(reply.secrets, cause)}"
+
+
+def cause_of(error: Exception) -> str:
+    """Say why a reply could not be handed on. An unexpected error is logged, as its text may hold anything."""
+    if isinstance(error, ToolError):
+        return str(error)
+    if isinstance(error, RecursionError):
+        return "Its reply nests too deeply to be shown."
+    if isinstance(error, MemoryError):
+        return "This server has too little memory for its reply."
+    log.error("A reply could not be processed", exc_info=error)
+    return "Its reply could not be processed. The server's log has the details."
 
 
 def absolute(reply: Reply, reference: str) -> str:
@@ -82,7 +101,11 @@ def _status_line(reply: Reply) -> str:
 
 def _pointers(reply: Reply) -> list[str]:
     lines = [f"{name}: {absolute(reply, url)}" for name in _LOCATIONS if (url := reply.headers.get(name))]
-    return [*lines, reply.advice] if reply.advice else lines
+    return [mask_text(reply.secrets, line) for line in (*lines, reply.advice) if line]
+
+
+def _header(reply: Reply, name: str) -> str:
+    return mask_text(reply.secrets, reply.headers.get(name, ""))[:MAX_HEADER]
 
 
 def _error_body(reply: Reply) -> str:
@@ -91,7 +114,7 @@ def _error_body(reply: Reply) -> str:
         return ""
     if isinstance(payload, Binary):
         return f"{len(payload.data):,} bytes of {payload.media_type}"
-    text = payload.text.strip()
+    text = mask_text(reply.secrets, payload.text.strip(), strict=True)
     if _HTML.match(text) or (media_type_of(reply) == "text/html" and text.startswith("<")):
         text = " ".join(html.unescape(_HTML_NOISE.sub(" ", text[:MAX_PAGE])).split())
     head = cut_text(text, MAX_ERROR_BODY)

@@ -19,8 +19,6 @@ class Call(Struct):
     report: Report
     confirmed: bool = False
     """The user agreed to the call as a whole, so nothing that it does asks again."""
-    covered: set[str] = set()
-    """The tools that the user has agreed to, within this call."""
     keep_poll: Callable[[Request], Awaitable[None]] | None = None
     """In a task: takes the request that asks after a job, once the API has accepted that job."""
     poll: Request | None = None

@@ -1,19 +1,24 @@
 """One run of a call from the top: it gets the answers that are known, and stops at the first that is not."""
 
-from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
-import msgspec
 from msgspec import Struct
 
 from ..declarations import Json, JsonObject
 from ..errors import FORBIDDEN, MISSING_CAPABILITY, UNAVAILABLE, RpcError, ToolError
-from . import questions
-from .journal import Journal, Step, caution, stage, within_step
-from .vault import digest
+from ..json_codec import decode_for_handler, encode
+from ..masking import mask_value, request_secrets
+from ..vault import compute_digest, digest
+from . import branches, questions
+from .journal import Journal, Stopped
+from .steps import Step, caution
 
 T = TypeVar("T")
+log = logging.getLogger("mcp")
 
 ANSWER_SECONDS = 900.0
 _MOST_IDLE_ROUNDS = 3
@@ -21,7 +26,7 @@ _CONFIRM_ADVICE = " This call needs the user's confirmation; to run without, sta
 
 
 class Record(Struct, omit_defaults=True):
-    """What one round hands to the next."""
+    """What one round hands to the next. The field names are part of the store's format."""
 
     answers: dict[str, JsonObject] = {}
     asked: dict[str, JsonObject] = {}
@@ -47,10 +52,9 @@ class Dialogue:
         """Only those of `responses` count that answer `record.asked`."""
         self.record = record
         self.capabilities = capabilities
-        self.journal = Journal(record.steps)
+        self.journal = Journal(record.steps, record.state, record.answers)
         self._responses = responses
         self._takes_unsolicited = False
-        self._keys: Counter[str] = Counter()
         self._over = False
         self._unused = self._take(record.asked)
         record.asked, record.seconds = {}, ANSWER_SECONDS
@@ -58,18 +62,20 @@ class Dialogue:
     async def run(self, work: Callable[[], Awaitable[T]]) -> T | None:
         """The outcome of `work`, or None if it has questions, which are then in `record.asked`."""
         record = self.record
-        try:
+        with naming_writes(record):
             before = self._progress()
             outcome = await self._attempt(work)
             if not record.asked:
+                if record.caution:
+                    # A result that cannot be sent must fail here, where the error can still name the writes.
+                    encode(outcome)
                 return outcome
             record.state = _carried(record.state)
+            self.journal.suspend(len(encode([record.state, record.answers])))
             record.idle = record.idle + 1 if self._unused and self._progress() == before else 0
             if record.idle >= _MOST_IDLE_ROUNDS:
                 raise ToolError("The handler's question changes each time that it runs, so no answer can count.")
             return None
-        except (ToolError, RpcError) as error:
-            raise cautioned(error, record) from None
 
     def take_unsolicited(self) -> None:
         """From here on, an answer counts even where no state shows that its question was put."""
@@ -78,69 +84,71 @@ class Dialogue:
     def can_ask(self, question: JsonObject) -> bool:
         return questions.missing_capability(question, self.capabilities) is None
 
-    def ask(self, question: JsonObject, subject: Json = None) -> JsonObject:
-        """The client's response. Raises InputRequired until there is one."""
-        key = _key("ask", [question, subject])
-        return self.ask_all({key: question})[key]
+    async def ask(self, question: JsonObject, subject: Json = None) -> JsonObject:
+        """Return the client's response. Raises InputRequired until there is one."""
+        (response,) = await self._answers("ask", {await _key("ask", [question, subject]): question})
+        return response
 
-    def ask_all(self, wanted: Mapping[str, JsonObject]) -> dict[str, JsonObject]:
-        """Puts the questions in one round, and gives the responses under the same keys."""
-        numbered = {self._numbered(key): question for key, question in wanted.items()}
-        if self._takes_unsolicited:
-            self._take(numbered)
-        return dict(zip(wanted, self._answers(numbered), strict=True))
+    async def ask_all(self, wanted: Mapping[str, JsonObject]) -> dict[str, JsonObject]:
+        """Ask the questions in one round, and return the responses under the same keys."""
+        return dict(zip(wanted, await self._answers("inputs", wanted), strict=True)) if wanted else {}
 
-    def confirm(self, message: str, subject: Json = None, seconds: float = ANSWER_SECONDS) -> bool:
-        question = questions.form(questions.legible(message), {"confirm": {"type": "boolean", "title": "Go ahead"}})
-        key = self._numbered(_key("confirm", [message, subject]))
-        (response,) = self._answers({key: question}, seconds, _CONFIRM_ADVICE)
-        content = questions.accepted(question, response)
-        return content is not None and content["confirm"] is True
+    async def confirm(
+        self, message: str, subject: Json = None, seconds: float = ANSWER_SECONDS, tool: str = ""
+    ) -> bool:
+        question = questions.confirmation(message)
+        wanted = {await _key("confirm", [message, subject]): question}
+        (response,) = await self._answers(f"confirm {tool}", wanted, seconds, _CONFIRM_ADVICE)
+        return questions.confirmed(response)
 
     async def _attempt(self, work: Callable[[], Awaitable[T]]) -> T | None:
-        stage.set(0)
+        journal, outcome = self.journal, None
+        journal.tree.root.task = asyncio.current_task()
+        token = branches.current.set(journal.tree.root)
         try:
-            return await work()
-        except InputRequired:
-            return None
+            outcome = await work()
+            if not self.record.asked:
+                journal.check_end()
+        except (InputRequired, Stopped):
+            pass
         except ToolError:
             # A question stands even if the handler caught the interruption, and then failed for want of the answer.
-            if self.record.asked:
-                return None
-            raise
+            if not self.record.asked and not journal.error:
+                raise
         finally:
+            branches.current.reset(token)
             try:
-                await self.journal.settle(keep=bool(self.record.asked))
+                await journal.settle(keep=bool(self.record.asked or journal.error))
             finally:
                 self._over = True
+        if journal.error:
+            raise ToolError(journal.error)
+        return outcome
 
     def _progress(self) -> tuple[int, str]:
-        return len(self.record.steps), digest(_carried(self.record.state))
-
-    def _numbered(self, key: str) -> str:
-        """A question that is put again needs an answer of its own."""
-        self._keys[key] += 1
-        return key if self._keys[key] == 1 else f"{key}-{self._keys[key]}"
+        return sum(step.writes for step in self.record.steps), digest(_carried(self.record.state))
 
     def _take(self, asked: Mapping[str, JsonObject]) -> set[str]:
         """Keep the responses that answer these questions, and give their keys."""
         known, responses = self.record.answers, self._responses
         keys = {key for key, q in asked.items() if key not in known and questions.answers(q, responses.get(key))}
-        known |= {key: responses[key] for key in keys}
+        known |= {key: decode_for_handler(encode(responses[key])) for key in keys}
         return keys
 
-    def _answers(
-        self, wanted: Mapping[str, JsonObject], seconds: float = ANSWER_SECONDS, advice: str = ""
+    async def _answers(
+        self, name: str, wanted: Mapping[str, JsonObject], seconds: float = ANSWER_SECONDS, advice: str = ""
     ) -> list[JsonObject]:
+        if branches.within_step.get():
+            raise RuntimeError("a function given to ctx.once cannot ask, since it does not run again for the answer")
+        known = self.record.answers
+        wanted = await self.journal.question(name, wanted, known)
         if self._over:
             # A branch that its handler left running, as gather does. The record is the next round's by now.
             raise InputRequired
-        if within_step.get():
-            raise RuntimeError("a function given to ctx.once cannot ask, since it does not run again for the answer")
-        known = self.record.answers
+        if self._takes_unsolicited and name in ("ask", "inputs"):
+            self._take(wanted)
         self._unused -= wanted.keys()
         if not (outstanding := {key: question for key, question in wanted.items() if key not in known}):
-            stage.set(stage.get() + 1)
             return [known[key] for key in wanted]
         lacking: JsonObject = {}
         for question in outstanding.values():
@@ -149,29 +157,45 @@ class Dialogue:
             message = f"The client did not declare {' or '.join(lacking)}, so it cannot be asked.{advice}"
             raise RpcError(MISSING_CAPABILITY, message, {"requiredCapabilities": lacking})
         self.record.seconds = min(self.record.seconds, seconds) if self.record.asked else seconds
-        self.record.asked |= outstanding
+        self.record.asked |= mask_value(request_secrets.get()(), outstanding)
         self.journal.close(InputRequired)
         raise InputRequired
 
 
-def cautioned(error: ToolError | RpcError, record: Record) -> ToolError | RpcError:
-    """The error, naming the writes that came before it."""
-    if not (warning := record.caution):
+@contextmanager
+def naming_writes(record: Record) -> Iterator[None]:
+    """Add the record's writes to any error that the block raises, and mask what a handler may have put in it."""
+    try:
+        yield
+    except (ToolError, RpcError) as error:
+        raise _cautioned(error, record) from None
+    except Exception:
+        if not record.caution:
+            raise
+        log.exception("A call failed after a write")
+        raise ToolError(f"The call failed in the server, whose log has the details.{record.caution}") from None
+
+
+def _cautioned(error: ToolError | RpcError, record: Record) -> ToolError | RpcError:
+    secrets, warning = request_secrets.get()(), record.caution
+    original = error.data if isinstance(error, RpcError) else None
+    message, data = mask_value(secrets, f"{error}{warning}"), mask_value(secrets, original)
+    if (message, data) == (str(error), original):
         return error
     # Clients repeat a request by themselves after these two.
-    if isinstance(error, RpcError) and error.code not in (FORBIDDEN, UNAVAILABLE):
-        return RpcError(error.code, error.message + warning, error.data, error.headers)
-    return ToolError(f"{error}{warning}")
+    if isinstance(error, RpcError) and not (warning and error.code in (FORBIDDEN, UNAVAILABLE)):
+        return RpcError(error.code, message, data, error.headers)
+    return ToolError(message)
 
 
-def _key(label: str, subject: Json) -> str:
+async def _key(label: str, subject: Json) -> str:
     """Names a question by what it is about, so that an answer never carries over to another."""
-    return f"{label}-{digest(subject)[:32]}"
+    return f"{label}-{(await compute_digest(subject))[:32]}"
 
 
 def _carried(state: JsonObject) -> JsonObject:
     """As the store would hand it back, so that a handler finds the same whichever way its client is asked."""
     try:
-        return msgspec.json.decode(msgspec.json.encode(state), type=dict)
+        return dict(decode_for_handler(encode(state)))
     except (TypeError, ValueError) as error:
         raise ToolError(f"The handler keeps something in ctx.state that is not JSON: {error}.") from None

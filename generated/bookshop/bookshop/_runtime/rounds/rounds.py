@@ -8,19 +8,21 @@ from ..declarations import Json, JsonObject
 from ..errors import MISSING_CAPABILITY, RpcError, ToolError
 from ..protocol.progress import Progress
 from ..protocol.request import Request
-from ..store.base import Store, StoreError
+from ..settings import Settings
+from ..store.base import Store
+from ..vault import Vault
+from .account import account_digest
 from .call import Call
-from .dialogue import Dialogue, Record, cautioned
+from .dialogue import Dialogue, Record, naming_writes
 from .relay import Relay
 from .states import States
-from .vault import Vault
 
 T = TypeVar("T")
 
 
 class Rounds:
-    def __init__(self, vault: Vault, store: Store) -> None:
-        self._states = States(vault, store)
+    def __init__(self, vault: Vault, store: Store, settings: Settings) -> None:
+        self._states = States(vault, store, account_digest(settings))
         self.relay = Relay(vault, store)
 
     async def run(self, request: Request, subject: Json, work: Callable[[Call], Awaitable[T]]) -> T | JsonObject:
@@ -43,10 +45,8 @@ class Rounds:
         dialogue = Dialogue(record, await request.capabilities(), responses)
         if (outcome := await dialogue.run(partial(work, Call(caller, dialogue, progress.report)))) is not None:
             return outcome
-        try:
+        with naming_writes(record):
             state = await self._states.issue(record, binding)
-        except StoreError as error:
-            raise cautioned(error, record) from None
         return {"resultType": "input_required", "inputRequests": record.asked, "requestState": state}
 
     async def _all_rounds(self, request: Request, work: Callable[[Call], Awaitable[T]], progress: Progress) -> T:
@@ -61,7 +61,5 @@ class Rounds:
                 raise ToolError(error.message) if error.code == MISSING_CAPABILITY else error from None
             if outcome is not None:
                 return outcome
-            try:
+            with naming_writes(record):
                 responses = {key: await self.relay.ask(channel, q, record.seconds) for key, q in record.asked.items()}
-            except (ToolError, StoreError) as error:
-                raise cautioned(error, record) from None

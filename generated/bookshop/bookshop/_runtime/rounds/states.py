@@ -8,28 +8,33 @@ from msgspec import Struct
 
 from ..declarations import Json
 from ..errors import INVALID_PARAMS, RpcError
+from ..json_codec import decode, encode
 from ..store.base import Store
+from ..vault import Vault
 from .dialogue import Record
-from .vault import Vault
 
 _USED = b""
+_RECORD = msgspec.json.Decoder(Record, float_hook=decode)
 
 
 class _Ticket(Struct, array_like=True):
     nonce: str
     expires: float
     caution: str
+    account: str = ""
+    """Empty in a ticket issued by 0.1.0."""
 
 
 class States:
-    def __init__(self, vault: Vault, store: Store) -> None:
+    def __init__(self, vault: Vault, store: Store, account: str) -> None:
         self._vault = vault
         self._store = store
+        self._account = account
 
     async def issue(self, record: Record, binding: Json) -> str:
-        ticket = _Ticket(secrets.token_urlsafe(16), time.time() + record.seconds, record.caution)
+        ticket = _Ticket(secrets.token_urlsafe(16), time.time() + record.seconds, record.caution, self._account)
         epoch = await self._store.epoch()
-        sealed = await self._vault.encrypt(msgspec.json.encode(record), "record", ticket.nonce, epoch)
+        sealed = await self._vault.encrypt(encode(record), "record", ticket.nonce, epoch)
         await self._store.put(f"state:{ticket.nonce}", sealed, record.seconds)
         return await self._vault.seal(msgspec.json.encode(ticket), "state", binding)
 
@@ -39,12 +44,15 @@ class States:
         ticket = msgspec.json.decode(data, type=_Ticket)
         if ticket.expires <= time.time():
             raise RpcError(INVALID_PARAMS, f"requestState has expired, and the call did not go on.{ticket.caution}")
+        if ticket.account not in ("", self._account):
+            message = "requestState was issued under other credentials for the API, so the call did not go on."
+            raise RpcError(INVALID_PARAMS, message + (ticket.caution or " Call again without it."))
         sealed = await self._store.swap(f"state:{ticket.nonce}", _USED)
         if sealed == _USED:
             raise RpcError(INVALID_PARAMS, "requestState was already used, and the call is not run a second time.")
         epoch = await self._store.epoch()
         if sealed is not None and (data := await self._vault.decrypt(sealed, "record", ticket.nonce, epoch)):
-            return msgspec.json.decode(data, type=Record)
+            return _RECORD.decode(data)
         # The store lost its data, or some. Asking again is safe unless starting over would repeat a write.
         if ticket.caution:
             raise RpcError(INVALID_PARAMS, f"The server lost this call's state, and cannot go on.{ticket.caution}")

@@ -1,15 +1,13 @@
 """A request that a handler spells out itself, as an operation, so that it is built and checked like any other."""
 
 import re
+from functools import lru_cache
 from urllib.parse import unquote
 
 from ..declarations import (
-    DELETES,
-    READ_METHODS,
-    READS,
-    WRITES,
     Confirm,
     HeaderParam,
+    Hints,
     JsonBody,
     JsonObject,
     Operation,
@@ -18,7 +16,13 @@ from ..declarations import (
 )
 from ..errors import ToolError
 from ..handler import AdhocRequest
+from ..hints import actions_in, hints_for
 from ..upstream.paths import PLACEHOLDER
+
+_METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
+# A handler may put an argument into the path, and APIs refuse much longer ones.
+_LONGEST_TARGET = 2048
+_cached_hints = lru_cache(1024)(hints_for)
 
 
 def adhoc_operation(api: str, request: AdhocRequest) -> tuple[Operation, JsonObject]:
@@ -36,12 +40,12 @@ def adhoc_operation(api: str, request: AdhocRequest) -> tuple[Operation, JsonObj
         for name, value in given.items()
     }
     arguments = {parameter.key: value for parameter, value in values.items()}
-    has_body = request.body is not None
+    has_body, hints = request.body is not None, _hints(request)
     operation = Operation(
         name="",
         title=f"{method} {path}",
-        hints=READS if method in READ_METHODS else DELETES if method == "DELETE" else WRITES,
-        confirm=Confirm() if method == "DELETE" else None,
+        hints=hints,
+        confirm=Confirm() if hints.destructive else None,
         input={"type": "object"},
         api=api,
         method=method,
@@ -50,3 +54,9 @@ def adhoc_operation(api: str, request: AdhocRequest) -> tuple[Operation, JsonObj
         body=JsonBody(whole="body") if has_body else None,
     )
     return operation, arguments | ({"body": request.body} if has_body else {})
+
+
+def _hints(request: AdhocRequest) -> Hints:
+    overrides = {name: value for name, value in request.headers.items() if name.lower() in _METHOD_OVERRIDES}
+    target = request.path[:_LONGEST_TARGET] + actions_in(request.query) + actions_in(overrides)
+    return _cached_hints(request.method, target)

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from ..declarations import Confirm, Json, JsonObject, Schema, Tool
 from ..errors import ToolError
+from ..offload import compute, leave_loop
 from ..placeholders import fill, placeholders, spelled
+from ..results.documents import LARGE
 from ..rounds import questions
 from ..rounds.dialogue import Dialogue
 from ..schemas import Definitions
@@ -20,23 +22,24 @@ _LONGEST_WHOLE = 20_000
 _LONG_VALUE = re.compile(r'["&\n][^"&\n]{2000,}+')
 
 
-def ask_for(tool: Tool, names: Sequence[str], definitions: Definitions, dialogue: Dialogue) -> JsonObject:
+async def ask_for(tool: Tool, names: Sequence[str], definitions: Definitions, dialogue: Dialogue) -> JsonObject:
     schemas = {name: argument_schema(tool, name, definitions) for name in names}
     fields = {name: _field(schema) | {"title": tool.ask[name]} for name, schema in schemas.items()}
     question = questions.form("\n".join(tool.ask[name] for name in names), fields)
     if not dialogue.can_ask(question):
         needed = " ".join(f'Give the argument "{name}": {tool.ask[name]}' for name in names)
         raise ToolError(f"{needed} Ask the user if you do not know.")
-    if (values := questions.accepted(question, dialogue.ask(question, tool.name))) is None:
+    if (values := questions.accepted(question, await dialogue.ask(question, tool.name))) is None:
         raise ToolError(f"The user did not answer, so {tool.name} did not run.")
     return {name: _choices(schemas[name]).get(value, value) for name, value in values.items()}
 
 
-def obtain(confirm: Confirm, label: str, arguments: JsonObject, request: str, dialogue: Dialogue) -> None:
+async def obtain(confirm: Confirm, label: str, arguments: JsonObject, request: str, dialogue: Dialogue) -> None:
     """Returns only if the user agreed to `request`, which is shown whatever the message says."""
     quotes = {name: _quoted(arguments.get(name)) for name in placeholders(confirm.message)}
     headline = fill(confirm.message, quotes) or f"Run {label}? It may not be possible to undo."
-    if not dialogue.confirm(f"{headline}\n\n{_abridged(request)}".rstrip(), [label, arguments], confirm.expires):
+    message = f"{headline}\n\n{await compute(abridged, request)}".rstrip()
+    if not await dialogue.confirm(message, [label, arguments], confirm.expires, label):
         raise ToolError(f"The user did not confirm, so {label} did not run.")
 
 
@@ -48,10 +51,12 @@ def _quoted(value: Json) -> str:
     return " ".join(text[:_LONGEST_QUOTE].split()) + "…" * (len(text) > _LONGEST_QUOTE)
 
 
-def _abridged(request: str) -> str:
+def abridged(request: str) -> str:
     """Only the middles of long values go. Cutting the end would let one argument hide those that follow it."""
     if len(request) <= _LONGEST_WHOLE:
         return request
+    if len(request) > LARGE:
+        leave_loop()
     return _LONG_VALUE.sub(_without_middle, f"\n{request}")[1:]
 
 

@@ -13,7 +13,9 @@ from types import ModuleType
 from ..declarations import Handler, Json, JsonObject
 from ..errors import RpcError, ToolError
 from ..handler import Context, python_name
+from ..rounds.branches import tracking_tasks
 from ..rounds.dialogue import InputRequired
+from ..rounds.journal import Stopped
 
 log = logging.getLogger("mcp.handler")
 
@@ -48,7 +50,7 @@ def _is_meant(error: BaseException) -> bool:
     if isinstance(error, asyncio.CancelledError):
         # A handler that awaits a task it has cancelled raises this too, and its client still needs a response.
         return bool((task := asyncio.current_task()) and task.cancelling())
-    return isinstance(error, ToolError | RpcError | InputRequired | KeyboardInterrupt | GeneratorExit)
+    return isinstance(error, ToolError | RpcError | InputRequired | Stopped | KeyboardInterrupt | GeneratorExit)
 
 
 class Functions:
@@ -73,7 +75,7 @@ class Functions:
             taken.add(keyword)
 
     async def call(self, name: str, context: Context, arguments: JsonObject) -> Json:
-        with reported(name):
+        with reported(name), tracking_tasks():
             keywords = {python_name(key): value for key, value in arguments.items()}
             return await self.run(partial(getattr(self._module, name), context, **keywords))
 

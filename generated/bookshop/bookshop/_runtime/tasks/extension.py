@@ -12,12 +12,14 @@ from ..declarations import JsonObject, Server, Tool
 from ..errors import INVALID_PARAMS, MISSING_CAPABILITY, UNAVAILABLE, RpcError, ToolError
 from ..production import trace_context
 from ..protocol.request import PREFIX, TASKS, Request
+from ..results.pages import PAGE
 from ..results.select import SELECT
+from ..rounds.account import account_digest
 from ..rounds.call import Call
-from ..rounds.vault import Vault
 from ..running.runner import Runner
 from ..settings import Settings
 from ..store.base import Store, StoreError
+from ..vault import Vault
 from .ledger import Ledger
 from .queue import Queue, queue_name
 from .task import Order, Task
@@ -33,6 +35,7 @@ class Tasks:
         self._settings = settings
         self._runner = runner
         self._tools = {tool.name: tool for tool in server.tools if tool.task}
+        self._account = account_digest(settings)
         self._ledger = Ledger(vault, store)
         self._queue = Queue(queue_name(server, targets, settings), store)
         self.workers = Workers(self._tools, runner, self._ledger, self._queue, settings)
@@ -80,7 +83,7 @@ class Tasks:
         await self._queue.close()
 
     async def _accept(self, tool: Tool, arguments: JsonObject, call: Call) -> JsonObject:
-        job = self._runner.clear(tool, arguments, call)
+        job = await self._runner.prepare(tool, arguments, call)
         if self._queue.exists and await self._queue.length() >= self._settings.task_backlog:
             message = "Too many tasks are waiting (MCP_TASK_BACKLOG), so this one was not taken. Try later."
             raise RpcError(UNAVAILABLE, message, None, {"retry-after": "5"})
@@ -90,6 +93,7 @@ class Tasks:
             tool=tool.name,
             caller=call.caller.id,
             queue=self._queue.name,
+            account=self._account,
             epoch=await self._ledger.epoch(),
             authorized_until=call.caller.expires,
             created=now,
@@ -97,6 +101,7 @@ class Tasks:
             ttl=self._settings.task_ttl,
         )
         arguments = job.arguments | ({SELECT: job.selection} if job.selection else {})
+        arguments |= {PAGE: job.page} if job.page else {}
         order = Order(arguments, call.caller, call.dialogue.capabilities, dict(trace_context.current.get()))
         await self._ledger.create(task, order)
         try:

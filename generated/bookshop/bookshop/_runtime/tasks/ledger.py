@@ -8,8 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from ..caller import Caller
-from ..rounds.vault import Vault
+from ..json_codec import decode, encode
 from ..store.base import Store, StoreError
+from ..vault import Vault
 from .task import Order, Task
 
 T = TypeVar("T")
@@ -64,8 +65,8 @@ class Ledger:
         return task
 
     async def _seal(self, key: str, value: Task | Order) -> bytes:
-        return await self._vault.encrypt(msgspec.json.encode(value), key)
+        return await self._vault.encrypt(encode(value), key)
 
     async def _open(self, key: str, sealed: bytes | None, kind: type[T]) -> T | None:
         data = sealed and await self._vault.decrypt(sealed, key)
-        return msgspec.json.decode(data, type=kind) if data else None
+        return msgspec.json.Decoder(kind, float_hook=decode).decode(data) if data else None

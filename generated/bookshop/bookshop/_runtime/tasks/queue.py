@@ -6,32 +6,34 @@ key-value data until its turn is over, where recovery finds those that a dead pr
 
 import asyncio
 import hashlib
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from huey.storage import BaseStorage, RedisStorage, SqliteStorage  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 from ..declarations import Server
-from ..rounds.vault import digest
+from ..rounds.account import credential_variables
 from ..settings import Settings
 from ..store.base import Outage, Store, StoreError
 from ..store.sqlite import SqliteStore
-from ..upstream.variables import CALLER_HEADER, HEADERS
+from ..vault import digest
+from .task import id_of
 
 T = TypeVar("T")
 
 _TIMEOUT = 3
-# What decides as whom a process calls the API.
-_CREDENTIALS = ("MCP_AUTH_", HEADERS, "MCP_UPSTREAM_CERT", CALLER_HEADER, "MCP_EXCHANGE_")
+_NAME = "tasks_" + "[0-9a-f]" * 24
+"""A glob for the names of queues."""
 
 
 def queue_name(server: Server, targets: Sequence[str], settings: Settings) -> str:
     """The same only for processes that would run a task alike: same tools, APIs, credentials and caution."""
-    credentials = {name: value for name, value in settings.environ.items() if name.startswith(_CREDENTIALS)}
     tools = [tool.name for tool in server.tools if tool.task]
-    identity = digest([server.name, targets, tools, credentials, settings.confirm])
+    identity = digest([server.name, targets, tools, credential_variables(settings), settings.confirm])
     # Slow to compute, since the name can be read in the store and a credential may be a password.
     return "tasks_" + hashlib.scrypt(identity.encode(), salt=server.name.encode(), n=4096, r=8, p=1, dklen=12).hex()
 
@@ -80,6 +82,45 @@ class Queue:
 
         return await self._run(read)
 
+    async def purge_others(self) -> None:
+        """Delete the tickets of expired tasks from the other queues, which may have no process left to do so."""
+        if isinstance(self._store, SqliteStore):
+            await self._run(self._purge_sqlite)
+        else:
+            await self._purge_valkey()
+
+    def _purge_sqlite(self, storage: BaseStorage) -> None:
+        live = "SELECT substr(key, 6) FROM entries WHERE key GLOB 'task:*' AND expires > ?"
+        for table, ticket in (("kv", "key"), ("task", "CAST(data AS TEXT)")):
+            id = f"substr({ticket}, 1, instr({ticket}, ':') - 1)"
+            expired = f"FROM {table} WHERE queue GLOB ? AND queue != ? AND {id} NOT IN ({live})"
+            values = (_NAME, self.name, time.time())
+            # Deleting takes the write lock, which is seldom needed.
+            if storage.sql(f"SELECT 1 {expired} LIMIT 1", values, results=True):
+                storage.sql(f"DELETE {expired}", values, commit=True)
+
+    async def _purge_valkey(self) -> None:
+        tickets: dict[str, set[str]] = {}
+        for key in await self._scan(f"huey.*.{_NAME}"):
+            if (name := key.rpartition(".")[2]) != self.name and name not in tickets:
+                tickets[name] = await self._run(partial(_valkey_tickets, name))
+        if not tickets:
+            return
+        # A queue's name does not tell which server it is of. A task is stored before its ticket, so none is missed.
+        live = {key.rpartition(":")[2] for key in await self._scan("mcp:*:task:*")}
+        for name, held in tickets.items():
+            if expired := {ticket for ticket in held if id_of(ticket) not in live}:
+                await self._run(partial(_delete_valkey_tickets, name, expired))
+
+    async def _scan(self, pattern: str) -> list[str]:
+        """List the Valkey keys that match, a page at a time so that other work on the queue can go between."""
+        cursor, found = 0, []
+        while True:
+            cursor, keys = await self._run(partial(_scan_page, cursor, pattern))
+            found += [key.decode(errors="replace") for key in keys]
+            if not cursor:
+                return found
+
     async def close(self) -> None:
         if storage := self._storage:
             self._storage = None
@@ -112,3 +153,22 @@ class Queue:
         assert isinstance(self._store, ValkeyStore)
         pool = ConnectionPool.from_url(self._store.url, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT)
         return RedisStorage(self.name, blocking=False, connection_pool=pool)
+
+
+def _scan_page(cursor: int, pattern: str, storage: BaseStorage) -> Any:
+    return storage.conn.scan(cursor, match=pattern, count=1000)
+
+
+def _valkey_tickets(name: str, storage: BaseStorage) -> set[str]:
+    queue = RedisStorage(name, connection_pool=storage.pool)
+    return set(queue.result_items()) | {str(data, "ascii") for data in queue.enqueued_items()}
+
+
+def _delete_valkey_tickets(name: str, tickets: set[str], storage: BaseStorage) -> None:
+    queue, commands = RedisStorage(name, connection_pool=storage.pool), storage.conn.pipeline(transaction=False)
+    commands.hdel(queue.result_key, *tickets)
+    # The oldest tickets are at the tail, where a negative count starts.
+    for data in queue.enqueued_items():
+        if str(data, "ascii") in tickets:
+            commands.lrem(queue.queue_key, -1, data)
+    commands.execute()

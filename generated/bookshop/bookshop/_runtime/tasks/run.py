@@ -9,22 +9,25 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
 from ..caller import Standing
 from ..content import error_result
-from ..declarations import Tool
+from ..declarations import JsonObject, Tool
 from ..errors import INTERNAL_ERROR, RpcError, ToolError, internal_error
+from ..json_codec import encode
 from ..production import trace_context
 from ..results.media import sendable
+from ..rounds import questions
 from ..rounds.call import Call
-from ..rounds.dialogue import Dialogue, Record
-from ..running.runner import Runner
+from ..rounds.dialogue import ANSWER_SECONDS, Dialogue, Record, naming_writes
+from ..running.consent import abridged
+from ..running.runner import Job, Runner
 from ..store.base import StoreError
 from ..upstream.messages import Request
+from ..vault import digest
 from .ledger import Ledger, Transition
-from .task import Order, Outcome, Task
+from .task import PARTLY_DONE, Order, Outcome, Task
 
 T = TypeVar("T")
 log = logging.getLogger("mcp.tasks")
@@ -35,10 +38,12 @@ _MAX_MESSAGE = 1000
 
 
 class Run:
-    def __init__(self, task: Task, ledger: Ledger, lease: float, on_polling: Callable[[], None]) -> None:
+    def __init__(self, task: Task, ledger: Ledger, account: str, lease: float, on_polling: Callable[[], None]) -> None:
         self.task = task
         self.poll = task.poll
         self._ledger = ledger
+        self._account = account
+        self._task_account = task.account
         self._on_polling = on_polling
         self._name = secrets.token_hex(8)
         self._message = task.message
@@ -73,7 +78,7 @@ class Run:
         finally:
             work.cancel()
         if work.done() and not work.cancelled():
-            return await self._conclude(lambda task: task.settled(work.result()))
+            return await self._conclude(lambda task: replace(task.settled(work.result()), account=self._task_account))
         return await self._conclude(lambda task: task.renewed(self._message, self.poll).cut_off())
 
     def _claim(self, task: Task) -> Task | None:
@@ -86,22 +91,52 @@ class Run:
 
     async def _perform(self, runner: Runner, tool: Tool, order: Order) -> Outcome:
         record = self.task.record or Record()
-        dialogue = Dialogue(record, order.capabilities, {})
         self._standings.update(order.caller.upstream or {})
         caller = replace(order.caller, upstream=self._standings)
-        call = Call(caller, dialogue, self._report, poll=self.poll, keep_poll=self._keep_poll)
         try:
-            outcome = await dialogue.run(partial(runner.perform, runner.check(tool, order.arguments), call)) or record
+            with naming_writes(record):
+                job = await runner.check(tool, order.arguments)
+                if question := await self._account_question(runner, job, order, record):
+                    return replace(record, asked=question, seconds=ANSWER_SECONDS)
+            self._task_account = self._account
+            dialogue = Dialogue(record, order.capabilities, {})
+            call = Call(caller, dialogue, self._report, poll=self.poll, keep_poll=self._keep_poll)
+            outcome = await dialogue.run(partial(runner.perform, job, call)) or record
             # What cannot be stored must fail here, as the task's own fault.
-            msgspec.json.encode(outcome)
+            with naming_writes(record):
+                encode(outcome)
         except ToolError as error:
             return error_result(sendable(str(error)))
         except RpcError as error:
             return error
         except Exception:
             log.exception("A task of %s failed", tool.name)
-            return internal_error()
+            message = internal_error().message
+            return RpcError(INTERNAL_ERROR, message if tool.hints.read_only else f"{message} {PARTLY_DONE}")
         return outcome
+
+    async def _account_question(self, runner: Runner, job: Job, order: Order, record: Record) -> JsonObject | None:
+        """Return the confirmation needed to go on under other credentials, if any. Raises ToolError.
+
+        A rotated key cannot be told from another account's, so the user decides whether what was agreed still holds.
+        """
+        changed = "The server's credentials for the API have changed since this task began"
+        refusal = ToolError(f"{changed}, and the user did not confirm that it should go on.")
+        account = digest([self.task.id, self._account])[:16]
+        this_turn, next_turn = (f"confirm-account-{self.task.turn + n}-" for n in (0, 1))
+        answers = {key: answer for key, answer in record.answers.items() if key.startswith(this_turn)}
+        if not all(map(questions.confirmed, answers.values())):
+            raise refusal
+        if self._task_account == self._account or self.poll or this_turn + account in answers:
+            return None
+        request = abridged(await runner.describe(job, order.caller))
+        message = f"{changed}, so it may now act on another account. Go on?\n\n{request}"
+        question = questions.confirmation(message.rstrip())
+        if questions.missing_capability(question, order.capabilities) is None:
+            return {next_turn + account: question} if self.task.turn or job.tool.confirm else None
+        if self.task.turn:
+            raise refusal
+        return None
 
     async def _report(self, done: float, total: float | None, message: str | None) -> None:
         counted = f"{done:.10g}" if total is None else f"{done:.10g} of {total:.10g}"

@@ -4,7 +4,6 @@ import time
 from datetime import UTC, datetime
 from typing import Literal, Self, TypeAlias
 
-import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
@@ -12,6 +11,7 @@ from ..caller import Caller
 from ..content import ToolResult, error_result, present
 from ..declarations import JsonObject
 from ..errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
+from ..json_codec import encode
 from ..rounds import questions
 from ..rounds.dialogue import ANSWER_SECONDS, Record
 from ..upstream.messages import Request
@@ -22,7 +22,7 @@ Outcome: TypeAlias = ToolResult | RpcError | Record
 
 POLL_INTERVAL_MS = 500
 
-_PARTLY_DONE = "Some of its work may have been done; check the effect before calling again."
+PARTLY_DONE = "Some of its work may have been done; check the effect before calling again."
 
 
 class Order(Struct, frozen=True):
@@ -39,6 +39,8 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tool: str
     caller: str
     queue: str
+    account: str = ""
+    """The account under which its questions were answered and its calls made. Empty in a task stored by 0.1.0."""
     epoch: str = ""
     """The store's, when the task was made."""
     authorized_until: float | None = None
@@ -100,20 +102,20 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if isinstance(outcome, Record):
             return replace(self._moved("input_required"), record=outcome, turn=self.turn + 1)
         if isinstance(outcome, RpcError):
-            return replace(self._moved("failed", outcome.message), outcome=Raw(msgspec.json.encode(outcome.as_json())))
+            return replace(self._moved("failed", outcome.message), outcome=Raw(encode(outcome.as_json())))
         result = replace(outcome, result_type="complete")
-        return replace(self._moved("completed"), outcome=Raw(msgspec.json.encode(result)))
+        return replace(self._moved("completed"), outcome=Raw(encode(result)))
 
     def cut_off(self) -> Self:
         """Its run is gone. Polling only reads, so another may go on with that; nothing else is run again."""
         if self.poll:
             return replace(self, worker=None)
-        message = f"The server stopped while this task was running, and it was not run again. {_PARTLY_DONE}"
+        message = f"The server stopped while this task was running, and it was not run again. {PARTLY_DONE}"
         return self.settled(RpcError(INTERNAL_ERROR, message))
 
     def in_doubt(self) -> Self:
         """The store may have forgotten that this turn was run."""
-        message = f"The server's store may have lost changes in a restart, so this task did not go on. {_PARTLY_DONE}"
+        message = f"The server's store may have lost changes in a restart, so this task did not go on. {PARTLY_DONE}"
         return self.settled(RpcError(INTERNAL_ERROR, message))
 
     def cancelled(self) -> Self | None:
@@ -124,7 +126,7 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 "cancelled", "Cancelled. The job that the API accepted is no longer watched, and goes on."
             )
         if self.worker:
-            return self._moved("cancelled", f"Cancelled. {_PARTLY_DONE}")
+            return self._moved("cancelled", f"Cancelled. {PARTLY_DONE}")
         return self._moved("cancelled", f"Cancelled.{self._caution}" if self.turn else "Cancelled before it began.")
 
     def answered(self, responses: JsonObject) -> Self | None:

@@ -2,12 +2,16 @@
 
 import asyncio
 import contextvars
+import itertools
 import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+from msgspec.structs import replace
+
 from ..declarations import Tool
+from ..rounds.account import account_digest
 from ..running.runner import Runner
 from ..settings import Settings
 from ..store.base import StoreError
@@ -23,6 +27,7 @@ MAX_POLLING = 1000
 
 _IDLE_SECONDS = 0.5
 _LAST_WRITE_SECONDS = 2
+_SWEEPS_PER_PURGE = 8
 
 
 class Workers:
@@ -34,6 +39,7 @@ class Workers:
         self._ledger = ledger
         self._queue = queue
         self._settings = settings
+        self._account = account_digest(settings)
         self._runs: dict[asyncio.Task[None], Run] = {}
         self._loops: list[asyncio.Task[None]] = []
         self._wake = asyncio.Event()
@@ -94,10 +100,12 @@ class Workers:
 
     async def _recover(self) -> None:
         recovery = Recovery(self._ledger, self._queue, self._settings.task_lease)
-        while True:
+        for sweep in itertools.count():
             with _survived():
                 if self._queue.exists:
                     await recovery.sweep()
+                    if sweep % _SWEEPS_PER_PURGE == 0:
+                        await self._queue.purge_others()
             await asyncio.sleep(self._settings.task_lease / 4)
 
     def _has_room(self) -> bool:
@@ -110,7 +118,9 @@ class Workers:
         if self._deadline is not None:
             await self._queue.offer(ticket)
             return
-        run = Run(task, self._ledger, self._settings.task_lease, self._rebalance)
+        if not task.account and task.queue == self._queue.name:
+            task = replace(task, account=self._account)
+        run = Run(task, self._ledger, self._account, self._settings.task_lease, self._rebalance)
         self._runs[turn := asyncio.create_task(self._see_through(run, ticket))] = run
         turn.add_done_callback(self._forget)
 

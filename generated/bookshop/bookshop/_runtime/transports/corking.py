@@ -6,10 +6,10 @@ uvicorn writes them apart, which costs a second system call here and often a sec
 import asyncio
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from .limits import LimitedProtocol
 
 
-class CorkedProtocol(HttpToolsProtocol):
+class CorkedProtocol(LimitedProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, Corked(transport)))
 
@@ -35,6 +35,10 @@ class Corked:
         else:
             self._held = data
             self._soon(self._flush)
+
+    def write_eof(self) -> None:
+        self._flush()
+        self._transport.write_eof()
 
     def close(self) -> None:
         self._flush()

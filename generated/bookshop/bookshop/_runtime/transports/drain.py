@@ -1,14 +1,16 @@
 """Stops serving HTTP on SIGTERM in an order that drops no request, whoever started the app."""
 
 import asyncio
+import inspect
 import logging
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from functools import partial, wraps
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -20,6 +22,16 @@ if TYPE_CHECKING:
 log = logging.getLogger("mcp")
 
 _LINGER_SECONDS = 2
+
+
+def running_server() -> "uvicorn.Server | None":
+    """Find the uvicorn server that runs this thread's event loop, by the signal handler that it has installed."""
+    module = sys.modules.get("uvicorn")
+    if module is None or threading.current_thread() is not threading.main_thread():
+        return None
+    handler = inspect.unwrap(found) if callable(found := signal.getsignal(signal.SIGTERM)) else None
+    owner = getattr(handler, "__self__", None)
+    return owner if isinstance(owner, module.Server) else None
 
 
 class Drain:
@@ -45,6 +57,7 @@ class Drain:
         if not callable(previous) or previous is signal.default_int_handler:
             return
 
+        @wraps(previous)
         def handle(number: int, frame: FrameType | None) -> None:
             if loop.is_running():
                 loop.call_soon_threadsafe(react, partial(previous, number, None), getattr(previous, "__self__", None))

@@ -8,22 +8,27 @@ import msgspec
 from starlette.types import Receive, Send
 
 from ..declarations import JsonObject
-from ..errors import NOT_FOUND, TOO_SLOW, RpcError
+from ..errors import NOT_FOUND, TOO_SLOW, UNAVAILABLE, RpcError
+from ..production.capacity import SMALL_BODY, BodyBudget
 from ..protocol.jsonrpc import too_large
 from ..protocol.request import BY_CLIENT, Channel
-from ..rounds.vault import Vault
 from ..service import Response
 from ..store.base import StoreError
+from ..vault import Vault
 
 _ASKABLE = ("elicitation", "sampling", "roots")
 _KEEP_ALIVE_SECONDS = 15
-_OVERDUE = "The request's body did not arrive in time (MCP_REQUEST_TIMEOUT)."
+OVERDUE = "The request's body did not arrive in time (MCP_REQUEST_TIMEOUT)."
+_NO_MEMORY = "The server is overloaded with large requests. This one was not started. Try again."
 _JSON = (b"content-type", b"application/json")
 _STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
 class Exchange(Channel):
     headers: Mapping[bytes, bytes]
+
+    large = False
+    """Whether the body counts against the budget."""
 
     _extra: Mapping[str, str] | None = None
     _keep_alive: asyncio.Task[None] | None = None
@@ -45,23 +50,29 @@ class Exchange(Channel):
         if (session := headers.get(b"mcp-session-id")) is not None:
             self.session = session.decode("latin-1")
 
-    async def read(self, limit: int) -> bytes:
+    async def read(self, limit: int, budget: BodyBudget) -> bytes:
         # asyncio.timeout() would do, at several times the cost to every request.
         self._reading = True
-        chunks, size = [], 0
+        chunks, size, waiting = [], 0, False
         try:
             while (event := await self._receive())["type"] != "http.disconnect":
                 chunks.append(chunk := event.get("body", b""))
                 if (size := size + len(chunk)) > limit:
                     raise too_large(limit)
+                if size > SMALL_BODY:
+                    self.large = waiting = True
+                    await budget.reserve(self, size)
+                    waiting = False
                 if not event.get("more_body"):
                     return b"".join(chunks)
             raise ConnectionResetError
         except asyncio.CancelledError as cancellation:
-            if cancellation.args != (_OVERDUE,):
+            if cancellation.args != (OVERDUE,):
                 raise
             self._task.uncancel()
-            raise RpcError(TOO_SLOW, _OVERDUE, None, {"connection": "close"}) from None
+            if waiting:
+                raise RpcError(UNAVAILABLE, _NO_MEMORY, None, {"retry-after": "1"}) from None
+            raise RpcError(TOO_SLOW, OVERDUE, None, {"connection": "close"}) from None
         finally:
             self._reading = False
             if self._deadline:
@@ -96,7 +107,7 @@ class Exchange(Channel):
 
     def watch(self, body_seconds: float) -> None:
         if self._reading:
-            self._deadline = self.loop.call_later(body_seconds, self._task.cancel, _OVERDUE)
+            self._deadline = self.loop.call_later(body_seconds, self._task.cancel, OVERDUE)
         elif self._cancellable and not self._watcher:
             self._watcher = asyncio.create_task(self._await_disconnect())
 

@@ -10,6 +10,7 @@ from ..access.gate import Gate
 from ..access.identities import Identities
 from ..caller import LOCAL
 from ..errors import NOT_ALLOWED, RpcError
+from ..production.capacity import BodyBudget
 from ..protocol import jsonrpc
 from ..protocol.request import BY_CLIENT
 from ..service import Response, Service
@@ -24,6 +25,7 @@ class Endpoint:
         self._gate = Gate(service.settings)
         self.identities = Identities(service.server, service.settings, service.upstreams)
         self._addresses = Addresses(service.settings.trusted_proxies) if service.settings.allow_anonymous else None
+        self.bodies = BodyBudget()
         self._unwatched: set[Exchange] = set()
         self._seen: set[Exchange] = set()
         """Those that the last sweep left for the next."""
@@ -44,17 +46,15 @@ class Endpoint:
             if self._addresses and exchange.caller.account == LOCAL.id:
                 exchange.address = self._addresses.of(peer, headers.get(b"x-forwarded-for"))
             self._watch_soon(exchange)
-            data = await exchange.read(service.settings.max_request)
-        except RpcError as error:
-            return await exchange.finish(Response(jsonrpc.failure(None, error), error.status, error.headers))
-        except ConnectionResetError:
-            return None
-
-        self._watch_soon(exchange)
-        try:
+            data = await exchange.read(service.settings.max_request, self.bodies)
+            self._watch_soon(exchange)
             if (response := await service.respond(data, exchange)) and response.headers:
                 response.headers = self.identities.with_metadata(response.headers)
             await exchange.finish(response)
+        except RpcError as error:
+            await exchange.finish(Response(jsonrpc.failure(None, error), error.status, error.headers))
+        except ConnectionResetError:
+            pass
         except asyncio.CancelledError as cancellation:
             if cancellation.args != (BY_CLIENT,):
                 raise
@@ -62,6 +62,8 @@ class Endpoint:
         finally:
             self._unwatched.discard(exchange)
             exchange.stop()
+            if exchange.large:
+                self.bodies.release(exchange)
 
     def _watch_soon(self, exchange: Exchange) -> None:
         """A deadline costs a timer and watching for a disconnect a task, so only requests that last get them."""
@@ -81,7 +83,7 @@ class Endpoint:
 
 def _joined(pairs: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
     """RFC 9110, 5.3. A repeated header then fails its check, where picking one could differ from a proxy's pick."""
-    headers: dict[bytes, bytes] = {}
+    values: dict[bytes, list[bytes]] = {}
     for name, value in pairs:
-        headers[name] = b"%b, %b" % (headers[name], value) if name in headers else value
-    return headers
+        values.setdefault(name, []).append(value)
+    return {name: b", ".join(each) for name, each in values.items()}

@@ -9,6 +9,7 @@ from starlette.types import ASGIApp
 from uvicorn.importer import import_from_string
 from uvicorn.supervisors import Multiprocess
 
+from .. import streams
 from ..errors import SettingError
 from ..production import process
 from .corking import CorkedProtocol
@@ -29,6 +30,7 @@ class _Workers(Multiprocess):
 
 def serve(app: str | ASGIApp, host: str, port: int, workers: int) -> None:
     """Several workers need `app` as an import string, for each to load. Raises SettingError."""
+    streams.unblock(stdout=True)
     # Loaded here first, so that a bad setting stops the start once rather than each worker in turn.
     import_from_string(app)
     config = uvicorn.Config(

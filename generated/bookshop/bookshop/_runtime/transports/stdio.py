@@ -1,40 +1,62 @@
 """stdio: one message a line."""
 
 import asyncio
-import os
 import queue
 import signal
-import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
+from ..production.capacity import MAX_BUFFERED, SMALL_BODY
 from ..protocol import jsonrpc
 from ..service import Service
 from .connection import Connection
 
+_MAX_UNSTARTED = 64
+_POLL_SECONDS = 0.001
 
-def claim_streams() -> tuple[BinaryIO, BinaryIO]:
-    """Take stdin and stdout for the protocol alone. Whatever else prints, a handler's child too, reaches stderr."""
-    streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
-        os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    return streams
+
+class _Backlog:
+    """Counts what is read and not yet answered, so that the reader can wait. One thread writes each count."""
+
+    lines_read = lines_started = 0
+    bytes_read = bytes_answered = 0
+    bytes_queued = bytes_written = 0
+
+    def admit(self, size: int) -> None:
+        """Wait until there is room for a line. A short one may be the answer that a large call waits for."""
+        while (
+            self.lines_read - self.lines_started >= _MAX_UNSTARTED
+            or self.bytes_queued - self.bytes_written > MAX_BUFFERED
+            or (size > SMALL_BODY and self.bytes_read - self.bytes_answered > MAX_BUFFERED)
+        ):
+            time.sleep(_POLL_SECONDS)
+        self.lines_read += 1
+        self.bytes_read += size
 
 
 async def serve(service: Service, source: BinaryIO, sink: BinaryIO) -> None:
     """Until SIGTERM or the end of `source`. Threads do the I/O, since the streams may be files or Windows pipes."""
     loop, ended, grace = asyncio.get_running_loop(), asyncio.Event(), service.settings.drain_timeout
     outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-    connection = Connection(outbox.put)
+    backlog, limit = _Backlog(), service.settings.max_request
     running: set[asyncio.Task[None]] = set()
 
+    def write(message: bytes) -> None:
+        backlog.bytes_queued += len(message)
+        outbox.put(message)
+
+    connection = Connection(write)
+
     async def answer(line: bytes) -> None:
-        if response := await service.respond(line, connection):
-            outbox.put(response.body)
+        backlog.lines_started += 1
+        try:
+            if response := await service.respond(line, connection):
+                write(response.body)
+        finally:
+            backlog.bytes_answered += len(line)
 
     def start(line: bytes) -> None:
         running.add(task := loop.create_task(answer(line)))
@@ -45,14 +67,17 @@ async def serve(service: Service, source: BinaryIO, sink: BinaryIO) -> None:
         ended.set()
 
     def read() -> None:
-        _read_lines(
-            source, service.settings.max_request, lambda line: loop.call_soon_threadsafe(start, line), outbox.put
-        )
+        for line in _read_lines(source, limit):
+            if line is None:
+                loop.call_soon_threadsafe(write, jsonrpc.failure(None, jsonrpc.too_large(limit)))
+            else:
+                backlog.admit(len(line))
+                loop.call_soon_threadsafe(start, line)
         loop.call_soon_threadsafe(stop, 0)
 
     previous = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(stop, grace / 2))
     service.start()
-    writer = threading.Thread(target=_write_lines, args=(outbox, sink), daemon=True)
+    writer = threading.Thread(target=_write_lines, args=(outbox, sink, backlog), daemon=True)
     writer.start()
     threading.Thread(target=read, daemon=True).start()
     try:
@@ -67,19 +92,23 @@ async def serve(service: Service, source: BinaryIO, sink: BinaryIO) -> None:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _read_lines(source: BinaryIO, limit: int, take: Callable[[bytes], object], write: Callable[[bytes], None]) -> None:
+def _read_lines(source: BinaryIO, limit: int) -> Iterator[bytes | None]:
+    """Yield each line that is not blank, and None for one over the limit."""
     while line := source.readline(limit + 1):
         if len(line) > limit:
             while line and not line.endswith(b"\n"):
                 line = source.readline(limit)
-            write(jsonrpc.failure(None, jsonrpc.too_large(limit)))
+            yield None
         elif not line.isspace():
-            take(line)
+            yield line
 
 
-def _write_lines(outbox: queue.SimpleQueue[bytes | None], sink: BinaryIO) -> None:
-    with suppress(BrokenPipeError), sink:
+def _write_lines(outbox: queue.SimpleQueue[bytes | None], sink: BinaryIO, backlog: _Backlog) -> None:
+    with suppress(OSError), sink:
         while (message := outbox.get()) is not None:
-            sink.writelines((message, b"\n"))
-            if outbox.empty():
-                sink.flush()
+            # With the client gone, messages are still taken, so that the reader goes on to the end of its input.
+            with suppress(OSError):
+                sink.writelines((message, b"\n"))
+                if outbox.empty():
+                    sink.flush()
+            backlog.bytes_written += len(message)

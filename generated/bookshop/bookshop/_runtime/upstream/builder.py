@@ -1,11 +1,14 @@
 """From an operation's declaration and a call's arguments to a request, with no I/O."""
 
 import json
+import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..declarations import ApiKey, Field, Json, JsonObject, Operation, Parameter, QueryStringParam, Schema
+from ..errors import ToolError
+from ..masking import refuse_redacted
 from .bodies import BodyBuilder, encode_form
 from .messages import FreshKey, Request
 from .paths import Hole, PathTemplate
@@ -14,6 +17,7 @@ from .values import as_document, as_json, essence, is_json, refusal
 
 # The client writes these. From an argument, they could send the request elsewhere or split it in two.
 FRAMING_HEADERS = frozenset({"host", "content-length", "transfer-encoding", "connection", "upgrade", "expect"})
+_NOT_ASCII = re.compile(r"[^ -~]+")
 _SPELLINGS = {name.lower(): name for name in ("Accept", "Content-Type", "Cookie")}
 
 
@@ -29,6 +33,7 @@ class RequestBuilder:
 
     def __init__(self, operation: Operation, keys: Sequence[ApiKey], definitions: Mapping[str, Schema]) -> None:
         self._operation = operation
+        self._source = operation, keys, definitions
         self._headers = {"Accept": operation.accept} if operation.accept else {}
         taken: dict[str, set[str]] = {}
         for key in keys:
@@ -48,7 +53,21 @@ class RequestBuilder:
         arguments = {each.key for each in operation.parameters}
         self._body = operation.body and BodyBuilder(operation.body, arguments, operation.input, definitions)
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return RequestBuilder, self._source
+
     def build(self, arguments: JsonObject) -> Request:
+        """Build the request. Raises ToolError for an argument that cannot be sent."""
+        try:
+            request = self._build(arguments)
+        except RecursionError:
+            raise ToolError("The arguments are nested too deeply to be sent.") from None
+        if not self._operation.hints.read_only:
+            refuse_redacted(" ".join([request.path, request.query, *request.headers.values()]).encode(errors="replace"))
+            refuse_redacted(request.body or b"")
+        return request
+
+    def _build(self, arguments: JsonObject) -> Request:
         operation = self._operation
         if operation.fixed:
             arguments = {**arguments, **operation.fixed}
@@ -88,7 +107,7 @@ def _expander(parameter: Parameter, taken: set[str]) -> Callable[[Json], str | N
         plain = Spelling(name, location, "simple", explode=False, reserved=False)
         if location == "header" and is_json(media_type):
             # Servers read a header as Latin-1, so only JSON's own escapes carry other characters.
-            return lambda value: json.dumps(json.loads(as_json(value)), separators=(",", ":"))
+            return lambda value: _NOT_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], as_json(value).decode())
         return lambda value: plain.expand(as_document(value, media_type))
     expand = Spelling(name, location, parameter.style, parameter.explode, parameter.allow_reserved, taken).expand
     if delimiters := parameter.inner_delimiters:

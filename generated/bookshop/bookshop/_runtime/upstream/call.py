@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 import time
 from email.utils import mktime_tz, parsedate_tz
 
@@ -9,17 +10,18 @@ from msgspec import Struct, structs
 
 from ..declarations import Operation
 from ..errors import ToolError
+from ..masking import MASK, Secrets, mask_text
 from . import redirects
 from .addresses import Address
 from .builder import RequestBuilder
 from .client import Client, Fault, Response
 from .credentials import Access, Credentials
 from .headers import Headers
-from .masking import Secret, hide
 from .messages import Reply, Request
 from .proofs import Proof
 
 _BUSY = frozenset({429, 502, 503, 504})
+_SIGN_IN_PATH = re.compile(r"/(log-?in|sign[-_]?in|sso|authorize)(\.\w+|/)?$", re.IGNORECASE)
 _FIRST_BACKOFF = 0.1
 _LONGEST_PAUSE = 3
 _UNCERTAIN = "The write may have been carried out. Read the current state to find out before doing anything else."
@@ -79,7 +81,8 @@ class Call:
         # A link or a Location is fetched with GET, also for an operation that writes.
         return self._route.operation.hints.read_only or self._request.rooted
 
-    def _secrets(self) -> tuple[Secret, ...]:
+    @property
+    def _secrets(self) -> Secrets:
         return self._route.credentials.secrets() + self._own
 
     async def _renewable_proof(self) -> Proof:
@@ -102,10 +105,7 @@ class Call:
         return self._reply(response, url)
 
     def _reply(self, response: Response, url: str) -> Reply:
-        head, body = response.head, response.body
-        for secret in self._secrets():
-            head, body = secret.hide(head, False), secret.hide(body, response.status >= 400)
-        return Reply(response.status, Headers(head), body, url)
+        return Reply(response.status, Headers(response.head), response.body, url, "", self._own)
 
     async def _redirected(self, reply: Reply, proof: Proof) -> Reply:
         """A redirect that is not followed is the reply, and its advice says why."""
@@ -128,10 +128,24 @@ class Call:
         except Fault:
             if not written:
                 raise
+        self._refuse_sign_in(reply, after_write=written is not None)
         if written and reply.status >= 300:
             written.advice = "The API has taken the write. Its result, at the Location, could not be read."
             return written
         return reply
+
+    def _refuse_sign_in(self, last: Reply, *, after_write: bool) -> None:
+        """Raise ToolError if redirects ended at a sign-in page or a refusal, which is how some APIs say 401."""
+        target = last.headers.get("location", "") if last.status in redirects.STATUSES else last.url
+        is_page = last.status >= 300 or "html" in last.headers.get("content-type", "")
+        if is_page and _SIGN_IN_PATH.search(target.partition("?")[0]):
+            cause = "a sign-in page"
+        elif after_write and last.status in (401, 403, 407):
+            cause = f"a location that answered {last.status}"
+        else:
+            return
+        outcome = "" if self._reads else f" {_UNCERTAIN}"
+        raise ToolError(f"The API redirected the call to {cause}.{outcome} {self._access.advice}".rstrip())
 
     def _next(self, request: Request, status: int, target: Address, *, writing: bool) -> Request:
         """RFC 9110, 15.4: 303 points to a result, and only 307 and 308 promise that a write was not carried out."""
@@ -157,8 +171,10 @@ class Call:
             raise redirects.Unfollowed("DNS did not answer within MCP_UPSTREAM_TIMEOUT") from None
         headers = {name: text for name in ("Accept", "Range") if (text := request.header(name))}
         remaining = self._deadline - time.monotonic()
-        response = await self._route.client.fetch(request.method, str(target), headers, None, remaining, pinned)
-        reply = self._reply(response, str(target))
+        # An API may copy the request's query, key included, into the Location.
+        url = target.origin + mask_text(self._secrets, str(target).removeprefix(target.origin), replacement=MASK)
+        response = await self._route.client.fetch(request.method, url, headers, None, remaining, pinned)
+        reply = self._reply(response, url)
         if reply.status in (401, 403):
             reply.advice = (
                 f"The API redirected to {target.origin}, and credentials follow no redirect to another origin."
@@ -185,7 +201,7 @@ class Call:
         return self._access.advice if status in (401, 403) else ""
 
     def _failure(self, fault: Fault) -> ToolError:
-        cause = hide(self._secrets(), str(fault).encode(), failure=False).decode()
+        cause = mask_text(self._secrets, str(fault))
         attempts = f" after {self._retries + 1} attempts" if self._retries else ""
         origin = self._route.base.origin
         if not self._reads and 200 <= fault.status < 300:

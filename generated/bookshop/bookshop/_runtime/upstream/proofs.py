@@ -9,18 +9,14 @@ import msgspec
 from msgspec import Struct
 
 from ..declarations import ApiKey, Basic, Bearer, Scheme
+from ..masking import MASK, Secret
 from .builder import FRAMING_HEADERS
-from .masking import MASK, Secret
 from .messages import join_queries
+from .secret_detection import is_secret
 from .styles import cookie_text, header_text, percent
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _PARAMETER = re.compile(r'([\w-]+)="?([^\s",;=]+=*)')
-_SECRET_HEADER = re.compile(r"auth|key|token|secret|pass|session|signature", re.IGNORECASE)
-# Their values turn up in replies as data, which masking would spoil.
-_PLAIN_HEADER = re.compile(
-    r"version|accept|agent|content|prefer|beta|tenant|org|account|project|workspace|region|user|-id$", re.IGNORECASE
-)
 
 
 class Proof(Struct, frozen=True):
@@ -98,7 +94,7 @@ def _header_secrets(label: str, text: str) -> tuple[Secret, ...]:
     if not rest:
         return (Secret(text, label),)
     whole = () if word.isalpha() else (Secret(text, label),)
-    parameters = (Secret(value, key) for key, value in _PARAMETER.findall(rest) if _SECRET_HEADER.search(key))
+    parameters = (Secret(value, key) for key, value in _PARAMETER.findall(rest) if is_secret(key, value))
     return *whole, Secret(rest, word), *parameters
 
 
@@ -119,9 +115,8 @@ def _operator_header(name: str, value: str) -> Proof:
         raise ValueError(name)
     if name.lower() == "cookie":
         pairs = (each.strip().partition("=") for each in value.split(";"))
-        return Proof(cookie=value, secrets=tuple(Secret(text, key) for key, _, text in pairs))
-    plain = _PLAIN_HEADER.search(name) and not _SECRET_HEADER.search(name)
-    return Proof({name: value}, secrets=() if plain else _header_secrets(name, value))
+        return Proof(cookie=value, secrets=tuple(Secret(text, key) for key, _, text in pairs if is_secret(key, text)))
+    return Proof({name: value}, secrets=_header_secrets(name, value) if is_secret(name, value) else ())
 
 
 def without_keys(query: str, keys: Iterable[ApiKey]) -> str:

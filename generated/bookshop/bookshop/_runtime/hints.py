@@ -1,0 +1,215 @@
+"""Infers a request's hints. The method decides, and the words of its name, path and summary can only add caution."""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from urllib.parse import unquote
+
+from .declarations import DELETES, READ_METHODS, READS, REPLACES, WRITES, Hints, Json
+
+_ACTION_PARAMETER = re.compile(r"(?i)_?(act(ion)?|cmd|command|do|func(tion)?|method|mode|op(eration)?|task|x-.*)")
+"""The name of a query parameter whose value says what an RPC-style API should do."""
+
+# The patterns match phrases: lower-case words with one space between them.
+_DELETE = "delete|destroy|drop|erase|expunge|flush|prune|purge|remove|revoke|terminate|truncate|uninstall|wipe"
+_READ = "get|fetch|retrieve|describe|is|has|can|may|should"
+_READ_OR_NOUN = "list|search|find|query|read|count|lookup|index|show|view"
+_UNDO = "undo|cancel|abort"
+_HARMLESS = f"{_READ}|{_UNDO}|preview|validate|check|simulate|restore(?! points?)"
+_STATUS = "status|state|history|progress|info|preview|impact"
+_RECORD = (
+    f"{_STATUS}|config|policy|policies|(request|job|task|marker|operation|queue|log|event|schedule|setting|rule|reason"
+    "|candidate|result|option|permission|protection|detail)s?"
+)
+"""What an API keeps about an action. `listDeleteRequests` reads these, and deletes nothing."""
+_FILTERED = "bg|backgrounds?|noise|watermarks?|whitespace"
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
+_PLACEHOLDER = re.compile(r"\{[^{}]*\}|<[^<>]*>|(?<=/):\w+")
+_EXTENSION = re.compile(r"\.(php|aspx?|ashx|jsp|cgi|do|action|json|xml|html?|view)$")
+# deleteall and bulkdelete, but not deleted, remover, deleteditems or undelete.
+_RUN_TOGETHER = re.compile(
+    r"\b(delete|destroy(?!e[dr]|ing)|remove|revoke|flush(?=all|db|cache)|(?:purge|erase|wipe|drop|clear)(?=all|cache|table))"
+    r"(?![rs]\b|rs\b|able|d(?!ata|b|ev|ir|isk|ns|oc|omain|raft|up))(?=[a-z])"
+    r"|\b(?!(?:un|non|can|is|auto)(?:delete|remove|destroy|purge))([a-z]{2,})(?=(?:delete|remove|destroy|purge)\b)"
+)
+_IDIOM = re.compile(
+    rf"\b((remove|erase)( an?| the)?( image| photo| video)? ({_FILTERED})(?=$| (from|of|in|image|photo|video|v|api)\b)"
+    rf"|({_FILTERED}) (remove|removal|erase)|drop (down|off|in|box|zone|ship[a-z]*|shadow)s?|drag( and| n)? drop"
+    rf"|(un|non) ({_DELETE})|add ons?|set up)\b"
+)
+_CLAUSE_BREAK = re.compile(r" (?:and|or|then) ")
+_DELETION = re.compile(
+    rf"\b(?:(?P<verb>{_DELETE})|(deletion|removal|erasure|destruction)s?(?=( requests?| jobs?| tasks?)?$))\b"
+)
+_EMPTIES = re.compile(
+    r"(?!.*password)((clear|empty|reset|trash|del|rm)\b|.*\b(clear|reset|(empty|to) trash|del|rm)$)",
+)
+"""These words are as often adjectives or nouns, so they count only at either end of a phrase."""
+_EMPTIES_IN_A_READ = re.compile(r"(?!.*password)(clear|reset|del|rm|empty trash)\b")
+_DROPS_DATA = re.compile(r"drop($|( an?| the)? (all|table|database|db|collection|index|schema|user))")
+_WRITES = re.compile(
+    r"(send|resend|create|insert|submit|modify|cancel|enable|disable|(de)?activate|restart|reboot|unsubscribe|approve"
+    r"|publish|add|update(?= ))\b(?!.*\b(status|history|progress|log|info|form|url|time|date|meta|options|reasons)$)"
+    r"|set [a-z]|.* (send|create|insert)$"
+)
+_SUMMARY_VERB = re.compile(
+    r"(?:(?:this|the|api|endpoint|method|operation|call|will|allows?|lets|you|use|used|is|to|[a-z]+ly|bulk|batch|soft"
+    r"|hard|force) )*(?P<first>[a-z]+ (?:and|or) )?(?P<verb>[a-z]+?)(?:(?<=sh)es|s)?(?P<rest>(?: .*)?)"
+)
+
+
+def hints_for(method: str, path: str, name: str = "", summary: str = "") -> Hints:
+    """Tell whether a request reads, writes or deletes. `path` may have a query and a fragment."""
+    if method == "DELETE":
+        return DELETES
+    if method in READ_METHODS and method != "GET":
+        return READS
+    segments, actions = _path_phrases(path)
+    names, summary = _name_phrases(name, method, path), _summary_phrase(summary)
+    if method == "GET":
+        return _get_hints(names, segments, actions, summary)
+    if _write_deletes(names, segments, actions, summary):
+        return DELETES if method == "PUT" else Hints(destructive=True)
+    return REPLACES if method == "PUT" else WRITES
+
+
+def actions_in(values: Mapping[str, Json]) -> str:
+    """Give the query that names the actions among a request's values, to append to the path for `hints_for`."""
+    actions = (value for name, value in values.items() if isinstance(value, str) and _ACTION_PARAMETER.fullmatch(name))
+    return "".join(f"&action={action[:200]}" for action in actions)
+
+
+def _write_deletes(names: list[str], segments: list[str], actions: list[str], summary: str) -> bool:
+    last = segments[-1] if segments else ""
+    if any(map(_deletes, (*names, *actions))) or (_has(_DELETE, last) and _deletes(last)):
+        return True
+    if any(_starts(_HARMLESS, each) or _DELETION.search(each) for each in names):
+        return False
+    # /delete/preview, /deletion/cancel, /trash/restore
+    if re.fullmatch(f"{_HARMLESS}|search|dry run", last) or last == "undelete":
+        return _summary_deletes(summary)
+    if _has("password", " ".join((*names, *segments))) and not _has(_DELETE, " ".join(segments)):
+        return _summary_deletes(summary)
+    return any(map(_deletes, (last, *_inner_verbs(segments)))) or _summary_deletes(summary)
+
+
+def _get_hints(names: list[str], segments: list[str], actions: list[str], summary: str) -> Hints:
+    """Reads are retried and never confirmed, so a GET that deletes or writes must not pass for one."""
+    if any(_deletes(each, in_read=True) for each in names) and not _ends_in_read(names):
+        return Hints(destructive=True)
+    if any(_has(f"{_READ}|{_READ_OR_NOUN}|preview|check|validate", each) or _has(_DELETE, each) for each in names):
+        return READS
+    last = segments[-1] if segments else ""
+    if re.search(rf"\b({_STATUS}|{_READ}|requests|jobs|markers|check|validate|dry run)$", last):
+        segments, last = [], ""
+    summary_reads = _starts(f"{_READ}|{_READ_OR_NOUN}|return|check", summary)
+    inner = [] if summary_reads else _inner_verbs(segments)
+    # /clear-sky is no command, as /cache/clear is.
+    command = [last] if _has(f"{_DELETE}|all|cache|trash", last) or " " not in last else []
+    if any(_deletes(each, in_read=True) for each in (*actions, *command, *inner)) or _summary_deletes(summary):
+        return Hints(destructive=True)
+    named = not names or _has(last.partition(" ")[0], " ".join(names))
+    verbs = (*names, *actions, last if named else "")
+    return WRITES if not summary_reads and any(map(_WRITES.match, verbs)) else READS
+
+
+def _inner_verbs(segments: list[str]) -> list[str]:
+    """Pick the segments before the last that may be a command, as in /delete/user but not /drop/items or /remove/bg."""
+    return [
+        each
+        for each, following in pairwise(segments)
+        if _has(_DELETE, each)
+        and not _IDIOM.match(both := f"{each} {following}")
+        and (each != "drop" or _DROPS_DATA.match(both))
+    ]
+
+
+def _deletes(phrase: str, *, in_read: bool = False) -> bool:
+    if phrase.endswith("dry run"):
+        return False
+    clauses = _CLAUSE_BREAK.split(phrase)
+    if any(_commands(match, in_read) for clause in clauses for match in _DELETION.finditer(clause)):
+        return True
+    empties = _EMPTIES_IN_A_READ if in_read else _EMPTIES
+    return bool(empties.match(phrase)) and not _starts(f"{_HARMLESS}|{_READ_OR_NOUN}", phrase)
+
+
+def _commands(match: re.Match[str], in_read: bool) -> bool:
+    """Tell whether a word for deleting is what its clause does, rather than what the clause is about."""
+    before, after = match.string[: match.start()], match.string[match.end() :]
+    if _starts(_HARMLESS, before) or re.search(rf"\b({_READ}|{_UNDO}|validate) $", before):
+        return False
+    if not match["verb"]:
+        if in_read:
+            return _starts("request|schedule|start|initiate|confirm|create", before)
+        return not _has(f"{_HARMLESS}|{_READ_OR_NOUN}|stop|reject", before)
+    if not in_read:
+        # listDeleteRequests lists, but listRemoveMembers removes members from a list.
+        return not (_starts(f" ({_RECORD})", after) and _has(f"{_READ}|{_READ_OR_NOUN}", before))
+    if match["verb"] == "drop":
+        return bool(_DROPS_DATA.match(match.string))
+    if re.fullmatch(f" ({_STATUS})", after) and (before or match["verb"] == "purge"):
+        return False
+    return not (_has(_READ, before) or (after and match["verb"] != "remove" and _has(_READ_OR_NOUN, before)))
+
+
+def _ends_in_read(names: list[str]) -> bool:
+    """Match names that put their verb last, such as purge_jobs_list and PurgeJobs_Get."""
+    pattern = rf"(\b({_RECORD}) (list|get|read|retrieve|index|show)|\bretrieve)$"
+    return bool(re.search(pattern, " ".join(names)))
+
+
+def _summary_deletes(summary: str) -> bool:
+    return _starts(_DELETE, summary) and (not _starts("drop", summary) or bool(_DROPS_DATA.match(summary)))
+
+
+def _starts(words: str, phrase: str) -> bool:
+    return bool(re.match(rf"({words})\b", phrase))
+
+
+def _has(words: str, phrase: str) -> bool:
+    return bool(re.search(rf"\b({words})\b", phrase))
+
+
+def _phrase(text: str) -> str:
+    words = _RUN_TOGETHER.sub(r"\g<0> ", " ".join(_WORD.findall(text)).lower())
+    return _IDIOM.sub(lambda match: "_" + match[0].replace(" ", "_"), words)
+
+
+def _path_phrases(target: str) -> tuple[list[str], list[str]]:
+    """Split a request target into its literal segments, and the actions that its query and fragment name."""
+    path, *rest = re.split("[?#&]", _PLACEHOLDER.sub("{}", target))
+    segments = re.split("[/:.;]", _EXTENSION.sub("", unquote(path)))
+    return list(filter(None, map(_phrase, segments))), list(filter(None, map(_phrase, _actions(rest))))
+
+
+def _actions(pairs: list[str]) -> Iterator[str]:
+    for name, _, value in (unquote(pair).partition("=") for pair in pairs):
+        if _ACTION_PARAMETER.fullmatch(name):
+            yield from re.split("[./:]", value)
+        elif value.lower() in ("", "true", "1"):
+            yield name
+
+
+def _name_phrases(name: str, method: str, path: str) -> list[str]:
+    """Split Group_Action and group.action, and drop the method from a name that only repeats the method and path."""
+    name = name.removeprefix(f"{method}_")
+    mixed_case = name not in (name.lower(), name.upper())
+    phrases = list(filter(None, map(_phrase, re.split("[._/:]" if mixed_case else "[./:]", name))))
+    first, *rest = " ".join(phrases).split() or [""]
+    if first != method.lower() or not {*rest} <= {"by", "id", *_phrase(path).split()}:
+        return phrases
+    if method != "GET":
+        return [" ".join(rest)]
+    # getPurge for /purge/{id} names what it fetches.
+    return phrases if len(rest) == 1 and path.endswith("}") else []
+
+
+def _summary_phrase(summary: str) -> str:
+    """Reduce a summary to its main verb in the infinitive, and what follows it."""
+    match = _SUMMARY_VERB.fullmatch(" ".join(re.findall("[a-z0-9]+", summary[:200].lower())))
+    if not match:
+        return ""
+    verb = match["verb"] if _has(_DELETE, match["verb"]) or not match["first"] else match["first"].split()[0]
+    return _IDIOM.sub("", verb + match["rest"])

@@ -1,0 +1,163 @@
+"""Moves CPU-heavy work off the event loop, into worker processes.
+
+A thread would not do: JSON parsers, validators and regular expressions hold the GIL until they return.
+"""
+
+import asyncio
+import atexit
+import faulthandler
+import os
+import pickle
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import ContextVar
+from io import BufferedReader
+from typing import IO, Any, TypeVar, TypeVarTuple
+
+from .errors import ToolError
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+MAX_WORKERS = 4
+MAX_SECONDS = 30
+_IDLE_SECONDS = 60
+_HEAVY_BYTES = 256 << 10
+HEAVY_VALUES = 5000
+# stdout is claimed before any import that could print. A signal to the whole group must not cut a drain short.
+_WORKER_MAIN = f"""
+import importlib, os, signal, sys
+results = os.dup(1); os.dup2(2, 1); sys.path[:] = sys.argv[1:]
+for number in signal.SIGINT, signal.SIGTERM: signal.signal(number, signal.SIG_IGN)
+importlib.import_module({__name__!r}).serve(sys.stdin.buffer, open(results, "wb"))
+"""
+
+_on_loop: ContextVar[bool] = ContextVar("on_loop", default=False)
+_threads = ThreadPoolExecutor(MAX_WORKERS, "offload")
+_idle: list["_Worker"] = []
+
+
+class _Heavy(BaseException):
+    """Ends an attempt on the event loop. It is no Exception, so that error handling on the way lets it pass."""
+
+
+class WorkerError(ToolError):
+    """A worker process ran out of time or memory."""
+
+
+def is_heavy(json: bytes) -> bool:
+    """Tell whether JSON is too long, or has too many values, to be walked on the event loop."""
+    return len(json) > HEAVY_VALUES and (len(json) > _HEAVY_BYTES or sum(map(json.count, b",[")) > HEAVY_VALUES)
+
+
+def leave_loop() -> None:
+    """Have the function that `compute` is running on the event loop start again in a worker. Otherwise do nothing."""
+    if _on_loop.get():
+        raise _Heavy
+
+
+async def compute(function: Callable[[*Args], T], *args: *Args) -> T:
+    """Call a pure function: at once, or in a worker process if it calls `leave_loop`.
+
+    The function, its arguments, its result and its exceptions must be picklable.
+    """
+    token = _on_loop.set(True)
+    try:
+        return function(*args)
+    except _Heavy:
+        pass
+    finally:
+        _on_loop.reset(token)
+    busy: list[_Worker] = []
+    try:
+        result: T = await asyncio.wrap_future(_threads.submit(_run, busy, function, args))
+    except asyncio.CancelledError:
+        with suppress(IndexError):
+            busy.pop().process.kill()
+        raise
+    return result
+
+
+def _run(busy: list["_Worker"], function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Run one job in a worker, which stays in `busy` for as long as a cancellation may kill it."""
+    busy.append(worker := _take_worker())
+    try:
+        failed, outcome = worker.exchange((function, args))
+        busy.pop()
+    except BaseException as error:
+        worker.close()
+        if isinstance(error, EOFError | OSError | pickle.UnpicklingError):
+            raise WorkerError(f"Processing the data took over {MAX_SECONDS} seconds, or too much memory.") from None
+        raise
+    _idle.append(worker)
+    if failed:
+        raise outcome
+    return outcome
+
+
+def _take_worker() -> "_Worker":
+    with suppress(IndexError):
+        while not (worker := _idle.pop()).usable:
+            worker.close()
+        return worker
+    return _Worker()
+
+
+class _Worker:
+    def __init__(self) -> None:
+        command = [sys.executable, "-P", "-c", _WORKER_MAIN, *sys.path]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._used = time.monotonic()
+
+    @property
+    def usable(self) -> bool:
+        return time.monotonic() - self._used < _IDLE_SECONDS - 5 and self.process.poll() is None
+
+    def exchange(self, job: object) -> Any:
+        """Send a job and read its outcome. Pickle works in frames, and each read or write of one releases the GIL."""
+        jobs, results = self.process.stdin, self.process.stdout
+        assert jobs and results
+        pickler = pickle.Pickler(jobs, pickle.HIGHEST_PROTOCOL)
+        # Growing a memo of millions of objects would hold the GIL too.
+        pickler.fast = True
+        pickler.dump(job)
+        jobs.flush()
+        outcome = pickle.load(results)
+        self._used = time.monotonic()
+        return outcome
+
+    def close(self) -> None:
+        with suppress(OSError), self.process:
+            self.process.kill()
+
+
+@atexit.register
+def _close_workers() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+def serve(jobs: BufferedReader, results: IO[bytes]) -> None:
+    """Run jobs in a worker process, until the server closes the pipe or a time limit ends the process."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    # Pickle recurses twice for each level of a value.
+    sys.setrecursionlimit(3 * sys.getrecursionlimit())
+    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError, MemoryError):
+        while True:
+            # faulthandler's watchdog needs no GIL, so it also ends a regular expression that never returns.
+            faulthandler.dump_traceback_later(_IDLE_SECONDS, exit=True, file=nowhere)
+            jobs.peek(1)
+            faulthandler.dump_traceback_later(MAX_SECONDS, exit=True, file=nowhere)
+            pickle.dump(_outcome(*pickle.load(jobs)), results, pickle.HIGHEST_PROTOCOL)
+            results.flush()
+
+
+def _outcome(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bool, Any]:
+    try:
+        return False, function(*args)
+    except Exception as error:
+        return True, error

@@ -1,0 +1,186 @@
+"""Finds the arguments with which a tool asks for a page."""
+
+import re
+from functools import lru_cache
+
+from msgspec import Struct
+
+from ..declarations import Json, JsonObject, Operation, Poll, Schema
+
+PAGE = "mcp_page"
+PAGE_SCHEMA: Schema = {"type": "string", "description": "Only as a result's note gives it."}
+
+PAGE_NAME = re.compile(r"(current)?page(number|no|nr|num|index)?")
+OFFSET_NAME = re.compile(r"(page)?offset|skip(count)?|start(at|index)|firstresult")
+CURSOR_NAME = re.compile(
+    r"(?!.*(prev|before))"
+    r"(.*(cursor|marker)|.*(page|next|pagination|continuation|skip)token|continue|.*continuation|bookmark|next(page)?)"
+)
+_AFTER_NAME = re.compile(r"(page|start|starting)?after(id)?")
+_BEFORE_NAME = re.compile(r"(page|end|ending)?before(id)?")
+_SIZE_NAME = re.compile(r"(page)?(size|limit)|(items)?perpage|pagelen|max(results|items)?|top|take|count|rows")
+
+_INTEGER = re.compile(r"-?[0-9]{1,30}")
+_FIRST_PAGE = re.compile(
+    r"\b(0|1|zero|one)[- ](?:based|indexed)"
+    r"|\b(?:(?:start|begin|count|number|index)\w* (?:at|from|with)|first page is|defaults? (?:to|is))"
+    r" (?:page )?[`'\"]?(0|1|zero|one)\b",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SEARCH_VERBS = frozenset({"search", "query", "list", "find", "filter", "get", "fetch", "lookup", "scroll", "browse"})
+_WRITE_VERB = re.compile(
+    r"add|append|apply|archive|cancel|charge|claim|create|delete|edit|import|insert|mark|modify|move|new|pay|pop"
+    r"|process|publish|remove|replace|save|send|set|start|submit|update|upload|upsert"
+)
+
+
+def normalized(name: str) -> str:
+    """Reduce a name to its letters and digits, in lower case."""
+    # The cache would otherwise keep a reply's keys, however long they are.
+    return _normalized(name[:100])
+
+
+@lru_cache(4096)
+def _normalized(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+def integer(value: Json) -> int | None:
+    """Read an integer, which headers and some APIs send as text."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return int(value) if type(value) is int or (isinstance(value, str) and _INTEGER.fullmatch(value)) else None
+
+
+class Argument(Struct, frozen=True):
+    """A tool's argument, or one `member` of an argument that is an object."""
+
+    key: str
+    name: str
+    """The API's name for it, normalized."""
+    schema: Schema
+    member: str | None = None
+
+    @property
+    def types(self) -> set[str]:
+        declared = self.schema.get("type", ())
+        return {declared} if isinstance(declared, str) else set(declared)
+
+    def get(self, arguments: JsonObject) -> Json:
+        value = arguments.get(self.key)
+        if self.member:
+            return value.get(self.member) if isinstance(value, dict) else None
+        return value
+
+    def set(self, arguments: JsonObject, value: str | int) -> JsonObject | None:
+        """Give the change to `arguments` that sets this one, or None where its schema refuses the value."""
+        types, number = self.types, integer(value)
+        typed: Json
+        if "string" in types or (not types and isinstance(value, str) and not _counts(self.name)):
+            typed = str(value)
+        elif "array" in types:
+            typed = [value] if self.schema.get("items") == {"type": "string"} else None
+        elif "boolean" in types:
+            typed = {"true": True, "false": False}.get(str(value))
+        elif number is not None and self.schema.get("minimum", number) <= number <= self.schema.get("maximum", number):
+            typed = number
+        else:
+            return None
+        if typed is None or typed not in self.schema.get("enum", [typed]):
+            return None
+        return {self.key: (arguments.get(self.key) or {}) | {self.member: typed} if self.member else typed}
+
+    @property
+    def first(self) -> int | None:
+        """The number of the first page or item, where the spec gives it. A minimum of 0 often means only "unsigned"."""
+        default, described = integer(self.schema.get("default")), _FIRST_PAGE.search(self.schema.get("description", ""))
+        stated = {default} & {0, 1}
+        if described:
+            stated.add(int((described[1] or described[2]).lower() in ("1", "one")))
+        if self.schema.get("minimum") == 1:
+            stated.add(1)
+        return stated.pop() if len(stated) == 1 else None
+
+
+class PageArguments(Struct):
+    """The arguments of a tool, by their part in paging."""
+
+    page: Argument | None = None
+    offset: Argument | None = None
+    cursor: Argument | None = None
+    after: Argument | None = None
+    """Takes the id of the last item, as `before` takes that of the first. Either may be a filter by time instead."""
+    before: Argument | None = None
+    size: Argument | None = None
+    searches: bool = False
+    """The tool reads, or is a POST whose name says that it only searches."""
+    repeatable: bool = False
+    """The tool searches, or is a POST that takes a page and whose name tells of no write."""
+
+    @property
+    def positions(self) -> list[Argument]:
+        return [each for each in (self.page, self.offset, self.cursor) if each]
+
+
+def argument_of(operation: Operation, key: str, name: str) -> Argument:
+    schema = operation.input.get("properties", {}).get(key)
+    schema = schema if isinstance(schema, dict) else {}
+    choices = [each for each in schema.get("anyOf") or schema.get("oneOf") or () if each != {"type": "null"}]
+    return Argument(key, normalized(name), choices[0] | schema if choices and isinstance(choices[0], dict) else schema)
+
+
+def page_arguments(operation: Operation) -> PageArguments:
+    """Find the paging arguments by `paginate`, and the rest by their names and types."""
+    found, paginate = PageArguments(), operation.paginate
+    slots = [each for each in operation.parameters if each.location != "path"]
+    names = {each.key: each.name for each in (*slots, *(operation.body.fields if operation.body else ()))}
+    declared = paginate.argument if paginate else None
+    for key, name in names.items():
+        if key != declared and (role := _role(normalized(name))):
+            argument = argument_of(operation, key, name)
+            settable = key in operation.input.get("properties", ()) or role == "size"
+            if settable and not getattr(found, role) and not argument.types & {"boolean", "array", "object"}:
+                setattr(found, role, argument)
+    if names.get("first") == "first" and found.size and found.size.name == "max":
+        found.offset = found.offset or argument_of(operation, "first", "first")
+    if paginate and declared and paginate.kind != "link":
+        argument = argument_of(operation, declared, names.get(declared, declared))
+        if paginate.member:
+            argument = Argument(declared, normalized(paginate.member), {}, paginate.member)
+        setattr(found, "after" if paginate.kind == "cursor" and not paginate.next else paginate.kind, argument)
+    if isinstance(operation.task, Poll):
+        return found
+    found.searches = found.repeatable = operation.hints.read_only
+    if operation.method == "POST" and not (found.searches or operation.hints.destructive or operation.confirm):
+        words = [word.lower() for word in _WORD.findall(f"{operation.name} {operation.path.rpartition('/')[2]}")]
+        if not any(map(_WRITE_VERB.fullmatch, words)):
+            found.searches = not _SEARCH_VERBS.isdisjoint(words)
+            found.repeatable = found.searches or bool(found.positions)
+    return found
+
+
+def lists_page_token(operation: Operation) -> bool:
+    """Say whether the tool's input schema lists `mcp_page`."""
+    if operation.page_token or not (paginate := operation.paginate):
+        return operation.page_token
+    if paginate.kind == "page":
+        return argument_of(operation, paginate.argument or "", "").first is None
+    return paginate.kind == "link"
+
+
+def _counts(name: str) -> bool:
+    return _role(name) in ("page", "offset", "size")
+
+
+@lru_cache(4096)
+def _role(name: str) -> str | None:
+    patterns = {
+        "page": PAGE_NAME,
+        "offset": OFFSET_NAME,
+        "cursor": CURSOR_NAME,
+        "after": _AFTER_NAME,
+        "before": _BEFORE_NAME,
+        "size": _SIZE_NAME,
+    }
+    return next((role for role, pattern in patterns.items() if pattern.fullmatch(name)), None)

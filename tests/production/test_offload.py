@@ -1,0 +1,173 @@
+"""Heavy work runs in worker processes, and gives what it would have given on the event loop."""
+
+import asyncio
+import gzip
+import json
+import os
+import time
+
+import psutil
+import pytest
+from msgspec.structs import replace
+
+from mcpgen.runtime import offload
+from mcpgen.runtime.declarations import Field, JsonBody, XmlBody
+from mcpgen.runtime.errors import ToolError
+from mcpgen.runtime.offload import WorkerError, compute, leave_loop
+from mcpgen.runtime.upstream.memory import ReplyMemory
+from support import heavy
+from support.client import text_of
+from support.pets import ADD_PET, GET_PET, arguments, with_handlers, with_tools
+from support.upstream import Answer
+
+LOOKAHEAD = {"type": "string", "pattern": r"(?=.*\d)(?=.*[a-z]).{8,}"}
+UNIQUE = {"type": "array", "uniqueItems": True}
+
+
+@pytest.fixture
+def offloaded(monkeypatch):
+    """The names of the functions that went to a worker."""
+    names, run = [], offload._run
+    monkeypatch.setattr(offload, "_run", lambda busy, f, args: names.append(f.__name__) or run(busy, f, args))
+    return names
+
+
+def taking(schema, body=JsonBody, **more):
+    return with_tools(replace(ADD_PET, input=arguments(v=schema) | more, body=body(fields=(Field("v"),))))
+
+
+def test_only_heavy_work_leaves_the_process_and_a_worker_is_used_again():
+    async def pids():
+        return [await compute(heavy.pid, is_heavy) for is_heavy in (False, True, True)]
+
+    here, first, second = asyncio.run(pids())
+    assert here == os.getpid() != first == second
+    assert leave_loop() is None
+
+
+def test_a_workers_exception_is_raised_and_its_death_is_an_error():
+    with pytest.raises(ToolError, match="refused"):
+        asyncio.run(compute(heavy.refuse))
+    with pytest.raises(WorkerError):
+        asyncio.run(compute(heavy.die))
+    assert asyncio.run(compute(heavy.pid, True)) != os.getpid()
+
+
+def test_cancelling_a_call_ends_its_worker(tmp_path):
+    async def cancel():
+        task = asyncio.create_task(compute(heavy.hang, tmp_path))
+        while not (started := list(tmp_path.iterdir())):
+            await asyncio.sleep(0.01)
+        task.cancel()
+        return int(started[0].name)
+
+    pid = asyncio.run(cancel())
+    deadline = time.monotonic() + 10
+    while psutil.pid_exists(pid) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not psutil.pid_exists(pid)
+
+
+def test_an_ordinary_call_starts_no_worker(start, upstream, offloaded):
+    upstream.answer = Answer([{"id": n, "name": "x" * 80} for n in range(1000)])
+    client = start(taking(LOOKAHEAD))
+    assert len(client.call("addPet", {"v": "a1" * 1000, "_select": "[].{id: id}"})["structuredContent"]) == 1000
+    assert client.call("addPet", {"v": "short"})["isError"]
+    assert offloaded == []
+
+
+@pytest.mark.parametrize(
+    ("schema", "valid", "invalid", "problem"),
+    [
+        (LOOKAHEAD, "a" * 5000 + "1", "a" * 5000, "must match the pattern"),
+        (UNIQUE, [10**25 + n for n in range(200)], [10**25 + n % 199 for n in range(200)], "must not repeat"),
+        ({"items": {"type": "integer"}}, [1] * 9000, [1] * 9000 + ["x"], "v[9000]: must be an integer"),
+    ],
+    ids=["lookahead", "uniqueItems", "many values"],
+)
+def test_costly_validation_runs_in_a_worker(start, upstream, offloaded, schema, valid, invalid, problem):
+    client = start(taking(schema))
+    assert problem in text_of(client.call("addPet", {"v": invalid}))
+    client.call("addPet", {"v": valid})
+    assert [seen.json for seen in upstream.requests] == [{"v": valid}]
+    assert offloaded.count("_build_request") == 2
+
+
+def test_an_error_deep_in_a_recursive_union_is_reported_without_listing_every_branch(start):
+    node = {"$ref": "#/$defs/node"}
+    branch = {"type": "object", "properties": {"c": node}}
+    value = "leaf"
+    for _ in range(60):
+        value = {"c": value}
+    client = start(taking(node, **{"$defs": {"node": {"anyOf": [branch, branch | {"required": ["c"]}]}}}))
+    assert "Invalid arguments" in text_of(client.call("addPet", {"v": value}))
+
+
+def test_a_large_xml_body_is_built_in_a_worker(start, upstream, offloaded):
+    client = start(taking({}, lambda fields: XmlBody(fields=fields, layout={"xml": {"name": "a"}})))
+    client.call("addPet", {"v": list(range(9000))})
+    assert upstream.requests[0].body.decode() == f"<a>{''.join(f'<v>{n}</v>' for n in range(9000))}</a>"
+    assert offloaded == ["parse", "_build_request"]
+
+
+def test_a_costly_selection_or_pick_runs_in_a_worker(start, upstream, offloaded):
+    upstream.answer = Answer([{"id": -n} for n in range(9000)])
+    client = start(with_tools(replace(GET_PET, name="picked", pick="[].abs(abs(id))")))
+    assert client.call("picked", {"id": 1})["structuredContent"] == list(range(9000))
+    assert client.call("getPet", {"id": 1, "_select": "[].abs(abs(id))"})["structuredContent"] == list(range(9000))
+    assert offloaded == ["_result", "_result"]
+
+
+def test_a_large_reply_is_read_in_a_worker(start, upstream, offloaded):
+    async def count(ctx):
+        return len(await ctx.call("getPet", id=1))
+
+    client = start(*with_handlers(count))
+    upstream.answer = Answer(json.dumps(list(range(300_000)), indent=1).encode())
+    assert client.call("count")["structuredContent"] == 300_000
+    upstream.answer.status = 409
+    assert "409 Conflict: [0,1,2," in text_of(client.call("getPet", {"id": 1}))
+    assert offloaded.count("_read") == 2
+
+
+@pytest.mark.parametrize("value", [[[]] * 1_000_001, [0] * 3_000_001], ids=["arrays", "values"])
+def test_a_request_of_too_many_values_is_refused_under_its_id(start, value):
+    response = start(taking({})).try_call("addPet", {"v": value})
+    assert (response.status, response.messages[0]["id"]) == (413, 1)
+
+
+def test_commas_in_a_string_are_no_values(start, upstream):
+    start(taking({})).call("addPet", {"v": "[," * 3_000_001})
+    assert len(upstream.requests[0].body) == 6_000_010
+
+
+def test_downloads_wait_for_memory_and_the_oldest_goes_on():
+    async def scenario():
+        memory, resumed, done = ReplyMemory(100), [], asyncio.Event()
+        first, second = asyncio.create_task(done.wait()), asyncio.current_task()
+
+        def grow(task, size):
+            return memory.grow(task, size, lambda: resumed.append(task))
+
+        assert [grow(first, 50), grow(second, 50), grow(second, 60), grow(first, 120)] == [True, True, False, True]
+        memory.finish(first, 120)
+        assert (resumed, grow(second, 60)) == ([second], False)
+        done.set()
+        await first
+        assert (resumed, grow(second, 60)) == ([second, second], True)
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_more_large_replies_at_once_than_fit_in_memory_all_arrive(start, upstream, compressed):
+    async def read_all(ctx):
+        return [len(each) for each in await asyncio.gather(*(ctx.call("getPet", id=n) for n in range(12)))]
+
+    body, headers = b"x" * 900_000, {"content-type": "text/plain"}
+    upstream.answer = (
+        Answer(gzip.compress(body), 200, headers | {"content-encoding": "gzip"})
+        if compressed
+        else Answer(body, 200, headers)
+    )
+    assert start(*with_handlers(read_all), MCP_MAX_REPLY="1MB").call("read_all")["structuredContent"] == [900_000] * 12

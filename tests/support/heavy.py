@@ -1,0 +1,29 @@
+"""Functions that a worker process can import."""
+
+import os
+import time
+
+from mcpgen.runtime.errors import ToolError
+from mcpgen.runtime.offload import leave_loop
+
+
+def pid(is_heavy):
+    if is_heavy:
+        leave_loop()
+    return os.getpid()
+
+
+def refuse():
+    leave_loop()
+    raise ToolError("refused")
+
+
+def die():
+    leave_loop()
+    os._exit(1)
+
+
+def hang(folder):
+    leave_loop()
+    (folder / str(os.getpid())).touch()
+    time.sleep(60)
