@@ -32,6 +32,8 @@ tools:
   count: {handler: count, description: A handler's read., args: {rows: array}}
   xml: {http: POST /thing, description: XML., content_type: application/xml, args: {rows: array}}
   form: {http: POST /thing, description: A form., content_type: application/x-www-form-urlencoded, args: {text: string}}
+  job: {http: POST /job, description: A job., task: {poll: status, until: done}}
+  status: {http: "GET /job/{id}", args: {id: string}, hidden: true}
   delete: {http: POST /delete, description: A confirmation., confirm: true, args: {rows: array}}
   post:
     http: POST /thing
@@ -74,6 +76,9 @@ def trials():
     yield "A 50 MB reply, picked", "picked", {}, large
     yield "A 50 MB error", "get", {}, Answer(large.body, 500)
     yield "A 10 MB reply, through a handler", "count", {}, Answer(json.dumps(rows(280_000)).encode())
+    members = dict.fromkeys(map(str, range(1_000_000)), 1)
+    yield "A million unknown arguments and a null", "get", members | {"page": None}, small
+    yield "A job with a million members", "job", {}, Answer(json.dumps(members | {"id": "1", "done": True}).encode())
     yield "0.9 MB of escapes around a key", "get", {}, Answer(json.dumps(["%25\n" * 180_000, KEY]).encode())
 
 

@@ -1,15 +1,23 @@
 """Numbers keep every digit between a client, a handler and the API."""
 
 import json
+import os
+import subprocess
+import sys
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from mcpgen.cli.questions import answer
 from mcpgen.runtime.declarations import Confirm, Field, FormBody, HeaderParam, JsonBody, Operation, QueryParam, XmlBody
+from mcpgen.runtime.errors import RpcError
+from mcpgen.runtime.handler import form
 from mcpgen.runtime.json_codec import canonical, decode, decode_for_handler, encode
+from mcpgen.runtime.protocol.mirrors import check_param_header
 from support.client import accept, envelope, mirrored_headers, text_of
 from support.pets import arguments, with_handlers, with_tools
 from support.upstream import Answer
@@ -91,3 +99,31 @@ def test_no_decoder_changes_a_value(literal):
 
 def test_notation_is_no_part_of_a_values_identity():
     assert canonical(decode('{"b":1.10,"a":1e2}')) == canonical({"a": 100.0, "b": 1.1})
+
+
+def test_a_mirrored_header_is_compared_with_every_digit():
+    arguments = decode('{"n":9007199254740993.0}')
+    check_param_header({b"mcp-param-n": b"9007199254740993"}, "N", ["n"], arguments)
+    with pytest.raises(RpcError):
+        check_param_header({b"mcp-param-n": b"9007199254740992"}, "N", ["n"], arguments)
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+def test_the_call_command_prints_every_digit(upstream, tmp_path, flags, encoding):
+    (manifest := tmp_path / "api.yaml").write_text(
+        f"{{mcpgen: 1, name: api, tools: {{get: {{http: 'GET {upstream.url}/n', description: A number.}}}}}}"
+    )
+    upstream.answer = Answer(f'{{"n":{LONG},"s":"é😀"}}'.encode())
+    environ = os.environ | {"PYTHONIOENCODING": encoding, "XDG_STATE_HOME": str(tmp_path)}
+    command = [Path(sys.executable).with_name("mcpgen"), "call", manifest, "get", "{}", *flags]
+    printed = json.loads(subprocess.check_output(command, env=environ).decode(encoding), parse_float=str)
+    assert printed.get("structuredContent", printed) == {"n": LONG, "s": "é😀"}
+
+
+def test_an_answer_at_the_terminal_keeps_every_digit(monkeypatch):
+    typed = iter(["-0.10", LONG])
+    monkeypatch.setattr("builtins.input", lambda: next(typed))
+    monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
+    question = form("How much?", {"n": {"type": "number", "minimum": 0}})
+    assert encode(answer("ask-1", question, confirmed=False)["content"]).decode() == f'{{"n":{LONG}}}'

@@ -195,3 +195,9 @@ def test_a_fixed_credential_is_masked_in_replies_and_other_fixed_values_are_not(
     upstream.answer = lambda seen: Answer([seen.target])
     expected = f"/pets/1?access_token={REDACTED}&sort_key=created_at_desc"
     assert client.call("getPet", {"id": 1})["structuredContent"] == [expected]
+
+
+def test_a_log_masks_the_fields_of_a_record():
+    record = logging.makeLogRecord({"levelname": "INFO", "fields": {"url": f"/?k={KEY}", "pet": PET, "ms": 3}})
+    line = Lines({"MCP_AUTH_KEY": KEY}, readable=False).format(record)
+    assert "bPxRfiCYz" not in line and (json.loads(line)["url"], json.loads(line)["ms"]) == ("/?k=***", 3)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mcpgen.runtime.declarations import ApiKey
 from mcpgen.runtime.masking import Secret, holds_secret, mask_text
 from mcpgen.runtime.upstream.proofs import operator_headers, present
-from mcpgen.runtime.upstream.secret_detection import secrets_in_path
+from mcpgen.runtime.upstream.secret_detection import secrets_in_fixed, secrets_in_path
 
 NAMED_ENTITIES = str.maketrans({"&": "&amp;", "/": "&sol;", "+": "&plus;", "=": "&equals;", "_": "&lowbar;"})
 
@@ -96,6 +96,8 @@ def test_a_key_is_masked_without_whatever_it_was_sent_after(prefix, credential):
         "Referer: https://app.example.com/orders",
         "X-Currency-List: EUR, USD, GBP",
         "Cookie: tz=Europe/Berlin",
+        "X-Shop-Domain: shop4you.example.com",
+        "Origin: https://d3abc4x.example.com",
     ],
 )
 def test_an_ordinary_header_is_no_secret(header):
@@ -129,3 +131,23 @@ def test_a_token_in_a_base_url_is_a_secret_and_an_id_only_suspected():
     text = f"administration v1beta2 {account} {token}"
     assert masked(secrets, text) == f"administration v1beta2 {account} ***"
     assert masked(secrets, text, strict=True) == "administration v1beta2 *** ***"
+
+
+@pytest.mark.parametrize("segment", ["b2bcommerce-api", "oauth2client", "s4hanacloud.v"])
+def test_a_name_in_a_base_url_stays_in_the_links_of_a_reply(segment):
+    assert masked(secrets_in_path(f"/{segment}/v1"), f"/{segment}/v1/pets/2") == f"/{segment}/v1/pets/2"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "shown"),
+    [
+        ("token", "USDC", "USDC"),
+        ("session", "morning", "morning"),
+        ("signature", "Best regards, Support", "Best regards, Support"),
+        ("token", "hunter2", "***"),
+        ("token", "plain-words-only", "***"),
+        ("password", "open sesame", "***"),
+    ],
+)
+def test_fixed_words_under_an_ambiguous_name_are_data(name, value, shown):
+    assert masked(secrets_in_fixed(name, value), json.dumps({name: value})) == json.dumps({name: shown})

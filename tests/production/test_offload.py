@@ -1,9 +1,14 @@
 """Heavy work runs in worker processes, and gives what it would have given on the event loop."""
 
 import asyncio
+import collections
+import contextlib
+import enum
 import gzip
 import json
 import os
+import subprocess
+import sys
 import time
 
 import psutil
@@ -14,9 +19,12 @@ from mcpgen.runtime import offload
 from mcpgen.runtime.declarations import Field, JsonBody, XmlBody
 from mcpgen.runtime.errors import ToolError
 from mcpgen.runtime.offload import WorkerError, compute, leave_loop
+from mcpgen.runtime.service import Service
+from mcpgen.runtime.settings import Settings
+from mcpgen.runtime.transports.connection import Connection
 from mcpgen.runtime.upstream.memory import ReplyMemory
 from support import heavy
-from support.client import text_of
+from support.client import envelope, text_of
 from support.pets import ADD_PET, GET_PET, arguments, with_handlers, with_tools
 from support.upstream import Answer
 
@@ -66,6 +74,51 @@ def test_cancelling_a_call_ends_its_worker(tmp_path):
     while psutil.pid_exists(pid) and time.monotonic() < deadline:
         time.sleep(0.01)
     assert not psutil.pid_exists(pid)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere only the time limit ends it")
+def test_a_busy_worker_ends_with_a_server_that_is_killed(tmp_path):
+    program = (
+        "import asyncio, pathlib, sys; from mcpgen.runtime.offload import compute; from support import heavy;"
+        "asyncio.run(compute(heavy.hang, pathlib.Path(sys.argv[1])))"
+    )
+    environ = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with subprocess.Popen([sys.executable, "-c", program, tmp_path], env=environ) as server:
+        while not (started := list(tmp_path.iterdir())) and server.poll() is None:
+            time.sleep(0.01)
+        worker = psutil.Process(int(started[0].name))
+        server.kill()
+    deadline = time.monotonic() + 10
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while worker.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+
+def test_a_write_that_is_cancelled_while_a_worker_parses_it_is_not_sent(upstream, tmp_path):
+    async def cancel_first():
+        settings = Settings.read({"MCP_UPSTREAM_URL": upstream.url, "XDG_STATE_HOME": str(tmp_path)})
+        service, connection = Service(taking({}), settings), Connection(print)
+        messages = [
+            *(envelope("tools/call", {"name": "addPet", "arguments": {"v": [n] * 9000}}) | {"id": n} for n in (1, 2)),
+            {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}},
+        ]
+        tasks = [asyncio.create_task(service.respond(json.dumps(each).encode(), connection)) for each in messages]
+        await asyncio.wait(tasks)
+        await service.close()
+        return [task.cancelled() for task in tasks]
+
+    assert asyncio.run(cancel_first()) == [True, False, False]
+    assert [seen.json["v"][0] for seen in upstream.requests] == [2]
+
+
+def test_large_arguments_may_hold_a_handlers_own_types(start, upstream):
+    async def tally(ctx):
+        counts = collections.defaultdict(lambda: 0, dict.fromkeys(map(str, range(9000)), 1))
+        await ctx.request("POST", "/counts", json=[counts, enum.StrEnum("Size", "small").small])
+
+    start(*with_handlers(tally)).call("tally")
+    assert upstream.requests[0].json == [dict.fromkeys(map(str, range(9000)), 1), "small"]
 
 
 def test_an_ordinary_call_starts_no_worker(start, upstream, offloaded):

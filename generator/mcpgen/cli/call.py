@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 from argparse import Namespace
 from base64 import b64decode
@@ -17,7 +18,7 @@ from ..model import Project
 from ..read.limits import deep_recursion
 from ..runtime.declarations import JsonObject, Server
 from ..runtime.errors import RpcError, ToolError
-from ..runtime.json_codec import keep_literal
+from ..runtime.json_codec import encode, keep_literal
 from ..runtime.local import LocalClient
 from ..runtime.logs import configure_logging
 from ..runtime.service import Service
@@ -103,7 +104,7 @@ def _call(service: Service, params: JsonObject, *, confirmed: bool) -> JsonObjec
 
 def _show(result: JsonObject, *, as_json: bool) -> None:
     if as_json:
-        say(json_text(result))
+        say(_indented(encode(result).decode()))
         return
     # The first block is the result and the rest are notes on it, which a pipe into jq is better without.
     for index, block in enumerate(result["content"]):
@@ -117,10 +118,14 @@ def _text(block: JsonObject) -> str:
     content = block.get("resource", block)
     if "text" in content:
         with suppress(ValueError, msgspec.DecodeError, RecursionError):
-            # Formatting, unlike decoding, keeps every digit of a number.
-            indented = msgspec.json.format(str(content["text"]), indent=2)
-            return indented if shows_unicode() else json_text(msgspec.json.decode(indented))
+            return _indented(str(content["text"]))
         return str(content["text"]).replace("\r\n", "\n")
     if (data := content.get("data", content.get("blob"))) is not None:
         return f"[{content.get('mimeType', 'binary')}, {len(b64decode(data)):,} bytes; --json prints it as base64]"
     return json_text(block)
+
+
+def _indented(json: str) -> str:
+    """Indent JSON without decoding it, so that a number keeps every digit."""
+    json = msgspec.json.format(json, indent=2)
+    return json if shows_unicode() else re.sub(r"[^\0-\x7f]+", lambda match: json_text(match[0])[1:-1], json)

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import UNSET
 
 from ..runtime.declarations import Json, JsonObject, Schema
+from ..runtime.json_codec import decode, decode_rounded, encode
 from .console import CommandError, printable, warn
 
 _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
@@ -49,7 +50,7 @@ def _field(name: str, schema: Schema, required: bool) -> Json:
         if not text and ("default" in schema or not required):
             return schema.get("default", UNSET)
         value = _value(text, kind)
-        if (problem := next(validator.iter_errors(value), None)) is None:
+        if (problem := next(validator.iter_errors(decode_rounded(encode(value))), None)) is None:
             return value
         warn(problem.message)
 
@@ -59,7 +60,7 @@ def _value(text: str, kind: str) -> Json:
         return _YES_OR_NO.get(text.lower(), text)
     if kind != "string":
         with suppress(msgspec.DecodeError):
-            return msgspec.json.decode(text)
+            return decode(text)
     return text
 
 
