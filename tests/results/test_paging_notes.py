@@ -81,6 +81,7 @@ def test_a_record_gets_no_note_for_a_page_argument_or_a_link_to_its_neighbour(up
     assert notes(start(server(tool({"page": INT}))).call("things", {"page": 3})) == ""
 
 
+LAST = "This is the last page."
 MORE, NO_WAY = (
     "There are more results.",
     "This tool has no way to the next page, so narrow the request or raise its limit.",
@@ -152,6 +153,26 @@ def repeat(**changes):
             Answer({"total_count": 50, "items": ROWS}, headers={"link": '</v1/things?page=4>; rel="prev"'}),
             "The API offers no further page, yet the list is incomplete. The total is 50. Narrow the request.",
         ),
+        (
+            {"pageToken": TEXT},
+            {},
+            Answer({"books": ROWS, "nextPageToken": "t", "totalSize": 9}),
+            f"{MORE} The total is 9. {repeat(pageToken='t')}",
+        ),
+        ({"cursor": TEXT}, {}, Answer({"files": ROWS, "next": "t", "total_size": 900}), f"{MORE} {repeat(cursor='t')}"),
+        ({"pageToken": TEXT}, {"pageToken": "t"}, Answer({"resultSizeEstimate": 0}), LAST),
+        ({"pageToken": TEXT}, {"pageToken": "t"}, Answer({"items": ROWS, "summary": "x", "nextSyncToken": "s"}), LAST),
+        (
+            {"pageToken": TEXT, "fields": TEXT},
+            {"fields": "files(id)"},
+            Answer({"files": ROWS}),
+            "There may be more results. To learn the next page, add nextPageToken to fields.",
+        ),
+        ({"pageToken": TEXT, "fields": TEXT}, {"fields": "files(id),nextPageToken"}, Answer({"files": ROWS}), LAST),
+        ({"skip": INT}, {}, Answer({"d": {"results": ROWS, "__count": "2"}}), f"{LAST} The total is 2."),
+        ({"page": INT}, {}, Answer({"items": ROWS, "total": 2, "nextPage": "2"}), f"{MORE} {repeat(page=2)}"),
+        ({"page": INT}, {"page": 3}, Answer({"items": ROWS, "total": 2, "nextPage": None}), LAST),
+        ({"token": TEXT}, {}, Answer({"content": ROWS, "continuation_token": "t"}), f"{MORE} {repeat(token='t')}"),
     ],
 )
 def test_the_note_on_one_page(upstream, start, arguments, given, answer, expected):
@@ -189,6 +210,12 @@ def test_a_note_on_the_rest_of_a_cut_page_names_that_page():
     assert re.search(
         r'repeat the call with \{"_select":"skip.*?","page":3\}', json.loads(bytes(result.structured))["_truncated"]
     )
+
+
+def test_a_note_on_the_rest_of_a_cut_page_names_what_a_link_moved(upstream, start):
+    upstream.answer = Answer(ROWS * 500, headers={"link": '</v1/things?since=9>; rel="next"'})
+    result = start(server(tool({"since": INT})), MCP_RESULT_BUDGET="2000").call("things", {"since": 5})
+    assert '"since":5}' in result["structuredContent"]["_truncated"]
 
 
 # mcp_page
@@ -349,10 +376,28 @@ def test_a_later_page_that_fails_is_an_error_for_a_handler(upstream, run, then, 
     assert cause in text_of(result)
 
 
-@pytest.mark.parametrize("then", [Answer({}), Answer({"ok": True, "rows": None, "next": None}), Answer(b"", 204)])
+@pytest.mark.parametrize(
+    "then",
+    [
+        Answer({}),
+        Answer({"ok": True, "rows": None, "next": None}),
+        Answer(b"", 204),
+        Answer({"resultSizeEstimate": 0}),
+    ],
+)
 def test_a_last_page_may_leave_out_its_empty_list(upstream, run, then):
     upstream.answer = counting(2, then)
     assert run()["structuredContent"]["rows"] == [1, 2]
+
+
+def test_where_several_arrays_could_be_the_list_none_loses_items(upstream, run):
+    def answer(seen):
+        number = int(query(seen).get("cursor", 1))
+        return Answer({"commits": [number], "files": ["a long name"], "next": str(number + 1) if number < 3 else None})
+
+    upstream.answer = answer
+    result = run(paginate=replace(MERGED, items=None))
+    assert result["structuredContent"] == {"commits": [1, 2, 3], "files": ["a long name"], "next": None}
 
 
 def test_a_list_past_a_handlers_bounds_is_an_error(upstream, run, monkeypatch):
