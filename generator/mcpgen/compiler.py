@@ -100,16 +100,16 @@ def build(
     _check_drop(drop)
     compilation = compile_spec(spec, **options)
     files, directory = _render(compilation.project, output, templates, options)
-    given = _build_options(compilation.project, templates, options)
+    given, missing = _build_options(compilation.project, templates, options), Findings()
 
     def check_options(lock: Lock) -> None:
-        if missing := missing_options(lock, directory, compilation.project.server, given, drop):
-            raise SpecError(*missing)
+        missing.extend(missing_options(lock, directory, compilation.project.server, given, drop))
+        missing.raise_errors()
 
     _announce("Writing", options)
     _create_scaffold(compilation.project)
     differences = write(files, directory, force=force, options=given, on_lock=check_options)
-    return Build(compilation.project, compilation.findings, directory, tuple(differences))
+    return Build(compilation.project, (*missing, *compilation.findings), directory, tuple(differences))
 
 
 def drift(

@@ -140,7 +140,12 @@ def test_templates_show_in_an_output_of_0_1_0(path, addition):
     mcpgen.build("ro.yaml", OUT, templates="house")
 
 
-def test_an_output_of_0_1_0_gains_no_write_unasked():
+@pytest.mark.parametrize(
+    ("changed", "named"), [(FULL, "(delete_ticket)"), (READ_ONLY.replace("desk", "help"), "--name desk")]
+)
+def test_an_output_of_0_1_0_follows_its_spec_and_warns_of_what_a_lost_option_would_also_do(changed, named, capsys):
     built_by_0_1_0({})
-    assert "delete_ticket" in refusal()
-    mcpgen.build("m.yaml", OUT, drop=["include"])
+    write({"ro.yaml": changed})
+    assert main(["build", "ro.yaml", "-o", "out"]) == 0
+    assert named in capsys.readouterr().err
+    assert not mcpgen.drift("ro.yaml", OUT).differences

@@ -122,3 +122,44 @@ def test_a_filter_that_matches_nothing_is_reported(folder):
     manifest = folder.path / "manifest.yaml"
     assert [each.code for each in mcpgen.diff(manifest, manifest, exclude=["nothing"]).findings] == ["idle-filter"]
     assert "gives no tool" in folder.error(MANIFEST, include=["nothing"])
+
+
+SCOPED = """
+openapi: 3.0.3
+info: {title: t, version: "1"}
+servers: [{url: "http://127.0.0.1:9"}]
+paths:
+  /a:
+    get: {operationId: read, security: [{oauth: [read]}]}
+    post: {operationId: write, security: [{oauth: [write]}]}
+    put: {operationId: replace, security: [{oauth: [write]}]}
+    delete: {operationId: wipe, security: [{oauth: [admin]}]}
+components:
+  securitySchemes:
+    oauth: {type: oauth2, flows: {clientCredentials: {tokenUrl: "http://127.0.0.1:9/token", scopes: {}}}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "scopes"),
+    [
+        ({}, ("admin", "read", "write")),
+        ({"include": ["method:GET"]}, ("read",)),
+        ({"include": ["tidy"]}, ("admin",)),
+        ({"include": ["ping"]}, ("write",)),
+        ({"exclude": ["method:DELETE"]}, ("read", "write")),
+    ],
+)
+def test_a_filtered_server_asks_only_for_the_scopes_that_it_needs(folder, options, scopes):
+    folder.write("scoped.yaml", SCOPED)
+    folder.write("own.py", 'async def tidy(ctx):\n    await ctx.call("clean")\n')
+    manifest = """
+apis: {a: {openapi: scoped.yaml}}
+handlers: own.py
+tools:
+  clean: {operation: wipe}
+  ping: {http: POST /ping}
+  tidy: {handler: tidy}
+"""
+    (api,) = folder.server(manifest, **options).apis
+    assert api.schemes[0].scopes == scopes

@@ -48,7 +48,19 @@ POST /a op1 | Drops the table
 POST /a view_delete
 POST /a health_check_delete
 POST /drop/table
+POST /a batchDelUser
+POST /a discardDraft
+POST /a search_delete_rule
+POST /a list_delete_task
+POST /a op1 | [Beta] Delete a user
+POST /a op1 | Admin: delete a user
+POST /a op1 | Delete: one user
+POST /a op1 | Empties the trash
 GET /records deleteRecord
+GET /records dropRecord
+GET /records/{id}/delete records_delete_retrieve
+GET /a deleteTaskList
+GET /a purgeHistory
 GET /a listRemoveMembers
 GET /a requestAccountDeletion
 GET /a bulkDeleteTasks
@@ -90,6 +102,11 @@ GET /drop-off-points
 GET /remove-bg removeBg
 GET /removebg
 GET /a listDeleteMarkers
+GET /a listRemoveRequests
+GET /a exportDeleteLog
+GET /a pollDeleteJob
+GET /a estimatePurgeSize
+GET /bulk-delete/{id} | Get the status of a bulk delete
 GET /delete-requests
 GET /delete-requests/{id}
 GET /purge-jobs/{id} purge_jobs_retrieve
@@ -132,6 +149,9 @@ POST /account/deletion/cancel
 POST /a Accounts_CancelDeletion
 PUT /a setDeletionProtection
 POST /trash/restore
+POST /a revertDelete
+POST /a enableSoftDelete
+PUT /a updateDeletePolicy
 POST /dropdown createDropdown
 POST /dropbox/upload
 POST /a createDropOff

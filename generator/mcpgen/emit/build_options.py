@@ -18,17 +18,23 @@ _LISTED = 200
 def missing_options(
     lock: Lock, directory: Path, server: Server, given: BuildOptions, drop: Collection[str]
 ) -> list[Finding]:
-    """An error for each option that the last build had, and that this one neither gives nor drops."""
+    """Report each option that the last build had, and that this one neither gives nor drops."""
     if lock.format == 1:
         missing = _inferred(lock, directory, server, given, drop)
     else:
         missing = _recorded(lock.options, server, given)
-    findings = []
+    findings, place = [], Place(str(directory / LOCK))
     for option, message in missing:
-        if option not in drop:
+        if option in drop:
+            continue
+        if lock.format == 1 and option != "templates":
+            # A change to the spec leaves the same trace.
+            help = "unless the spec changed so, build again with the options of the last build"
+            findings.append(Finding(Severity.WARNING, "missing-option", message, place, help))
+        else:
             also = ", or name them under templates in the manifest" if option == "templates" else ""
             help = f"pass --{option} as before{also}; or pass --drop {option} to build without it"
-            findings.append(Finding(Severity.ERROR, "missing-option", message, Place(str(directory / LOCK)), help))
+            findings.append(Finding(Severity.ERROR, "missing-option", message, place, help))
     return findings
 
 
@@ -62,9 +68,9 @@ def _inferred(
     ):
         yield "templates", f"the last build seems to have had templates, which shaped {series(paths, _LISTED)}"
     if not given.name and package != server.name:
-        yield "name", f"the last build seems to have had --name {package}; this one would write {server.name}"
+        yield "name", f"the last build may have had --name {package}: this one names the package {server.name}"
     if not (given.include or given.exclude or "exclude" in drop) and (known := lock_v1.tool_names(directory)):
         added = [tool.name for tool in server.tools if tool.name not in known and not tool.hints.read_only]
         if added:
             tools = series(added, _LISTED)
-            yield "include", f"the last build may have had filters: this one would add tools that write ({tools})"
+            yield "include", f"the last build may have had filters: this one adds tools that write ({tools})"

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -38,15 +38,21 @@ class Source:
     """Its operations, by every name that the manifest may use for them."""
 
     @cached_property
-    def usual_security(self) -> Security | None:
-        """For a request that the document lacks, where it states security for each operation and not as a whole."""
+    def typical(self) -> "Raw | None":
+        """An operation with the commonest security, where the document states it for each and not as a whole."""
         if self.description is None:
             return None
         groups: dict[str, list[Entry]] = {}
         for entry in self.description.entries:
             if (own := entry.origin.operation["security"].value) and not entry.origin.root["security"].value:
                 groups.setdefault(repr(own), []).append(entry)
-        sample = self.description.lower(max(groups.values(), key=len)[0]) if groups else None
+        origin = max(groups.values(), key=len)[0].origin if groups else None
+        return self.index[f"{origin.method} {origin.path}"] if origin else None
+
+    @cached_property
+    def usual_security(self) -> Security | None:
+        """For a request that the document lacks."""
+        sample = self.typical.description.lower(self.typical.entry) if self.typical else None
         return sample.security if sample else None
 
     @property
@@ -203,13 +209,14 @@ class Apis:
         base_url = None if source.entry.base_url else operation.base_url
         return replace(without_keys(operation, source.schemes), api=source.name * self._several, base_url=base_url)
 
-    def finish(self) -> Secured:
-        """Call it once all operations are lowered."""
-        sources = self.sources.values()
-        return Secured([(self._declared(each), each.schemes) for each in sources], self._at, self._findings)
+    def finish(self, left_out: Collection[Raw] = ()) -> Secured:
+        """Declare the APIs once all operations are lowered, without the OAuth scopes that only `left_out` needs."""
+        declared = [(self._declared(each, left_out), each.schemes) for each in self.sources.values()]
+        return Secured(declared, self._at, self._findings)
 
-    def _declared(self, source: Source) -> Api:
-        api = source.description.api() if source.description else Api(name=source.name)
+    def _declared(self, source: Source, left_out: Collection[Raw]) -> Api:
+        routes = {raw.route for raw in left_out if raw.source is source}
+        api = source.description.api(routes) if source.description else Api(name=source.name)
         if not source.entry.base_url and not source.entry.given & {"openapi", "base_url"}:
             help = "add base_url under apis, or set MCP_UPSTREAM_URL when the server runs"
             self._findings.warning(source.entry.at.place, "no-server", f'"{source.name}" has no address', help)

@@ -83,6 +83,7 @@ def lower(
     )
     if selection.include or selection.exclude:
         server = Selector(server, behind, handlers, apis, selection).apply(manifest, offered, findings)
+        server = replace(server, apis=apis.finish(_left_out(server, behind, drafts)).apis)
     if not (server.tools or server.resources or server.prompts):
         help = "add an openapi document under apis, widen the filters, or add a tool"
         findings.error(root.place, "no-operations", "the manifest gives no tool, resource or prompt", help)
@@ -139,6 +140,13 @@ def _exposed(manifest: Manifest, selected: Iterable[Raw], drafts: Iterable[Draft
             help = "choose another name, or exclude that operation"
             findings.error(manifest.tools[raw.name].at.place, "name-clash", message, help)
         yield raw
+
+
+def _left_out(server: Server, behind: Mapping[str, Raw], drafts: Mapping[str, Draft]) -> set[Raw]:
+    """Find the operations whose security no remaining tool has. An `http` tool has that of a typical operation."""
+    typical = {name: raw for name, each in drafts.items() if each.source and (raw := each.source.typical)}
+    lenders = {**typical, **behind}
+    return {*lenders.values()} - {lenders.get(tool.name) for tool in (*server.tools, *server.internal)}
 
 
 def _polled(

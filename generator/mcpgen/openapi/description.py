@@ -1,7 +1,7 @@
 """An OpenAPI document of any version, whose operations are lowered one at a time."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import msgspec
 
@@ -79,8 +79,9 @@ class Description:
         self._output_roots.append(schema)
         return schema
 
-    def api(self) -> Api:
-        schemes, security = self._credentials.schemes(), self._credentials.default()
+    def api(self, left_out: Collection[str] = ()) -> Api:
+        """Declare the API. `left_out` holds the routes, such as `GET /pets`, that were lowered and are not called."""
+        schemes, security = self._credentials.schemes(left_out), self._credentials.default()
         return Api(name=self._name, base_url=self._base_url, schemes=schemes, security=security)
 
     @property

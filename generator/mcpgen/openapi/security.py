@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from msgspec.structs import replace
@@ -47,7 +47,8 @@ class Credentials:
         for key, node in self._nodes.items():
             self._by_parameter[string(node["name"]).lower()].append(key)
         self._schemes: dict[str, Scheme | None] = {}
-        self._scopes: dict[str, set[str]] = defaultdict(set)
+        self._scopes: dict[tuple[str, str], set[str]] = defaultdict(set)
+        """By scheme, and by the route that asked for them. The document's default has an empty route."""
         self._root = root
         asked = any(each.origin.operation["security"].value for each in entries)
         self._unstated = "security" not in root and not asked
@@ -62,7 +63,7 @@ class Credentials:
     def split(self, origin: Origin, declared: Sequence[Declared]) -> tuple[Security, list[Declared]]:
         """What the operation needs, and those of its parameters that remain arguments."""
         own = origin.operation["security"]
-        security = self.default() if own.value is None else self._requirements(own)
+        security = self.default() if own.value is None else self._requirements(own, f"{origin.method} {origin.path}")
         required = [scheme for scheme in self._schemes.values() if scheme and _named(scheme, security)]
         arguments = []
         for parameter in declared:
@@ -76,15 +77,17 @@ class Credentials:
         self._used.update(name for names in security for name in names)
         return security, arguments
 
-    def schemes(self) -> tuple[Scheme, ...]:
+    def schemes(self, left_out: Collection[str] = ()) -> tuple[Scheme, ...]:
+        """List the schemes in use, without the scopes that only the routes in `left_out` asked for."""
         used = self._used.union(*self.default())
-        schemes = [self._finished(each) for each in self._schemes.values() if each and each.name in used]
+        schemes = [self._finished(each, left_out) for each in self._schemes.values() if each and each.name in used]
         return tuple(sorted(schemes, key=lambda scheme: scheme.name))
 
-    def _finished(self, scheme: Scheme) -> Scheme:
+    def _finished(self, scheme: Scheme, left_out: Collection[str]) -> Scheme:
         if not isinstance(scheme, OAuth):
             return scheme
-        return replace(scheme, scopes=tuple(sorted(self._scopes[scheme.name])))
+        asked = (each for (name, route), each in self._scopes.items() if name == scheme.name and route not in left_out)
+        return replace(scheme, scopes=tuple(sorted({scope for each in asked for scope in each})))
 
     def _scheme_for(self, parameter: Declared) -> Scheme | None:
         if parameter.location not in _KEY_LOCATIONS:
@@ -101,14 +104,14 @@ class Credentials:
         scheme = self._schemes[name] = ApiKey(name, parameter="Authorization")
         return scheme
 
-    def _requirements(self, node: Node) -> Security:
+    def _requirements(self, node: Node, route: str = "") -> Security:
         alternatives = []
         for requirement in list(node.elements()) or ([node] if node.value else []):
             asked = dict(requirement.items()) or dict.fromkeys(strings(requirement), requirement["scopes"])
             schemes = [(self._asked(key, scopes), scopes) for key, scopes in asked.items()]
             for scheme, scopes in schemes:
                 if isinstance(scheme, OAuth):
-                    self._scopes[scheme.name].update(strings(scopes))
+                    self._scopes[scheme.name, route].update(strings(scopes))
             alternatives.append(tuple(dict.fromkeys(scheme.name for scheme, _ in schemes if scheme)))
         return tuple(dict.fromkeys(alternatives))
 
