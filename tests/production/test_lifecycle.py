@@ -7,12 +7,12 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from http.client import HTTPConnection
 from threading import Event
 
 import pytest
-from harness.load import drive
+from harness.load import Connection
 
 from support.client import FORMS, Client, accept, events
 from support.depot import LISTEN, agreement, listen, log_lines, message_2025, session_2025
@@ -110,18 +110,27 @@ def test_a_waiting_2025_question_keeps_the_port_open_and_a_hung_call_is_cut_off(
     assert writes == [("DELETE", "ok"), ("POST", "cancelled")]
 
 
-def test_clients_that_connect_for_each_call_are_served_or_refused_and_never_cut_off(depot, env, upstream):
-    async def until_refused(connection, _):
-        with suppress(ConnectionRefusedError):
-            for _ in range(1000):
-                assert (await connection.call("get_item", ITEM)).result["structuredContent"] == {"ok": True}
-                await connection.close()
-                if len(upstream.requests) > 100:
-                    server.child.terminate()
+def test_connections_that_wait_to_be_accepted_are_served_before_the_port_closes(depot, env, upstream):
+    async def call_while_paused(server):
+        connections = [Connection(server.port) for _ in range(64)]
+        server.child.send_signal(signal.SIGSTOP)
+        try:
+            calls = [asyncio.create_task(each.call("get_item", ITEM)) for each in connections]
+            while not all(each.done for each in connections):
+                await asyncio.sleep(0.01)
+            server.child.terminate()
+        finally:
+            server.child.send_signal(signal.SIGCONT)
+        replies = await asyncio.gather(*calls)
+        await asyncio.gather(*(each.close() for each in connections))
+        return [each.result["structuredContent"] for each in replies]
 
     with running(depot, **env, MCP_RATE_LIMIT="100000/minute") as server:
-        asyncio.run(drive(server.port, until_refused, range(32), concurrency=32))
+        # The port opens before the app starts.
+        Client(server.url).call("get_item", ITEM)
+        assert asyncio.run(asyncio.wait_for(call_while_paused(server), 30)) == [{"ok": True}] * 64
         assert server.child.wait(30) == 0
+    assert len(upstream.requests) == 65
 
 
 def test_stdio_drains_too(depot, env):
