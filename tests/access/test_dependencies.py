@@ -77,8 +77,18 @@ def mounted_three_deep(mcp, dependencies):
     return mounted(middle, [], "/a")[0], "/a/b/c"
 
 
+def mounted_deep_in_a_router(mcp, dependencies):
+    app, prefix = mounted_in_a_router(mounted(mounted(mcp, [], "/c")[0], dependencies, "/b")[0], [])
+    return app, f"{prefix}/b/c"
+
+
+def included_and_mounted_in_a_router(mcp, dependencies):
+    return mounted_in_a_router(included(mcp, [])[0], dependencies)
+
+
 MAIN_WAYS = [own, included, included_with_prefix, included_with_its_own, mounted, mounted_with_prefix]
 ALL_WAYS = [*MAIN_WAYS, included_twice_over, added_after_inclusion, copied, mounted_in_a_router, mounted_three_deep]
+ALL_WAYS += [mounted_deep_in_a_router, included_and_mounted_in_a_router]
 
 
 def require_key(x_key: Annotated[str, Header()] = ""):
