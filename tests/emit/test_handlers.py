@@ -1,11 +1,12 @@
 import pytest
 
+import mcpgen
 from mcpgen.emit.handlers import relocate_imports
 from mcpgen.emit.output import write
 from mcpgen.emit.render import render
 from mcpgen.findings import SpecError
 from mcpgen.runtime.declarations import File
-from support.emitted import imported, project
+from support.emitted import check_with_ruff, imported, project
 
 FORMS = [
     "from mcpgen.runtime.errors import ToolError as found",
@@ -58,3 +59,9 @@ def test_the_encoding_stays_and_line_ends_become_line_feeds(start):
 def test_a_module_that_cannot_run_in_a_server_is_refused(source, said):
     with pytest.raises(SpecError, match=said):
         relocated(source)
+
+
+def test_a_server_of_handlers_alone_is_formatted(tmp_path):
+    (tmp_path / "own.py").write_text("async def act(ctx):\n    return 1\n")
+    (tmp_path / "m.yaml").write_text("mcpgen: 1\nname: shop\nhandlers: own.py\ntools: {act: {handler: act}}\n")
+    check_with_ruff(mcpgen.build(tmp_path / "m.yaml", tmp_path / "out").directory)

@@ -162,6 +162,8 @@ def test_pages_jobs_and_outputs_are_checked(tmp_path):
         ('await ctx.call("addNote")', 'addNote needs the argument "text"'),
         ('await ctx.call("addNote", **ctx.state)', None),
         ('q = {}\nq["text"] = "a"\nawait ctx.call("addNote", q)', None),
+        ('q = {}\nq["tiket"] = 1\nawait ctx.call("listNotes", q)', 'listNotes has no argument "tiket"'),
+        ('name = "listNotes"\nawait ctx.call(name, tiket=1)', 'listNotes has no argument "tiket"'),
         ('q = {"x": 1}\nq.pop("x")\nawait ctx.call("addNote", q)', None),
         ('await ctx.call("addNote", text="a", place={"row": ctx})', 'the argument "place" of addNote has no property'),
         ('await ctx.confirm("?", covers=["addNote", "addNot"])', 'covers names "addNot"'),
@@ -224,6 +226,15 @@ def test_diff_sees_what_breaks_behind_a_tool(tmp_path, manifest, path, value, br
     new = write(tmp_path / "new", *manifest, api=changed(path, value))
     paths = {each.path for each in mcpgen.diff(old, new).having(mcpgen.Impact.BREAKING)}
     assert breaks in paths if breaks else not paths
+
+
+def test_diff_sees_a_picked_field_leave_an_object_that_allows_others(tmp_path):
+    def version(field):
+        page = {"properties": {field: TEXT}, "additionalProperties": True}
+        return write(tmp_path / field, picking("next"), api=changed(f"{SCHEMAS}.Page", page))
+
+    (change,) = mcpgen.diff(version("next"), version("cursor")).having(mcpgen.Impact.BREAKING)
+    assert change.message == 'the documented reply no longer has "next"'
 
 
 def test_a_handler_that_follows_its_api_breaks_nothing(tmp_path):

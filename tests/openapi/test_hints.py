@@ -61,6 +61,7 @@ GET /records dropRecord
 GET /records/{id}/delete records_delete_retrieve
 GET /a deleteTaskList
 GET /a purgeHistory
+GET /a exportDeleteFile
 GET /a listRemoveMembers
 GET /a requestAccountDeletion
 GET /a bulkDeleteTasks
@@ -150,8 +151,6 @@ POST /a Accounts_CancelDeletion
 PUT /a setDeletionProtection
 POST /trash/restore
 POST /a revertDelete
-POST /a enableSoftDelete
-PUT /a updateDeletePolicy
 POST /dropdown createDropdown
 POST /dropbox/upload
 POST /a createDropOff

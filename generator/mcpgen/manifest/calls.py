@@ -61,7 +61,7 @@ class Code:
 
     calls: list[CallSite] = field(default_factory=list)
     computed_calls: list[Place] = field(default_factory=list)
-    """Where the name in a `ctx.call` is no literal."""
+    """Where the name in a `ctx.call` is computed."""
     requests: list[RequestSite] = field(default_factory=list)
     fields: list[FieldSite] = field(default_factory=list)
     covers: list[Value] = field(default_factory=list)
@@ -150,6 +150,8 @@ class _Variables:
         """The expression that a name is assigned, and whether it loops over that. None for any other binding."""
         self.shrunk: set[str] = set()
         self.grown: set[str] = set()
+        self.keys: dict[str, dict[str, ast.expr]] = defaultdict(dict)
+        """The keys that are set by a statement such as `query["name"] = name`."""
         sources: dict[ast.AST, tuple[ast.expr, bool]] = {}
         for node in ast.walk(root):
             match node:
@@ -163,6 +165,9 @@ class _Variables:
                     self.bindings[name].append(sources.get(node))
                 case ast.Subscript(value, _, ast.Del()) | ast.Attribute(value, "pop" | "popitem" | "clear"):
                     self.shrunk.add(_root(value))
+                case ast.Subscript(ast.Name(name), ast.Constant(str(key)) as literal, ast.Store()):
+                    self.grown.add(name)
+                    self.keys[name][key] = literal
                 case ast.Subscript(value, _, ast.Store()) | ast.Attribute(value, "update" | "setdefault" | "append"):
                     self.grown.add(_root(value))
                 case ast.Call(function, arguments, keywords) if getattr(function, "attr", "") != "call":
@@ -221,8 +226,8 @@ class _Scope:
         called = {node.func for node in nodes if isinstance(node, ast.Call)}
         for node in nodes:
             match node:
-                case ast.Call(function, [ast.Constant(str(name)) as literal, *_]) if self._is_method(function, "call"):
-                    code.calls.append(CallSite(name, locate(literal), self._arguments(node)))
+                case ast.Call(_, [first, *_]) if name := self._called(node):
+                    code.calls.append(CallSite(name, locate(first), self._arguments(node)))
                 case ast.Call(function) if self._is_method(function, "call"):
                     code.computed_calls.append(locate(node))
                 case ast.Call(ast.Attribute(_, "request"), arguments):
@@ -252,6 +257,11 @@ class _Scope:
             case ast.Attribute(ast.Name(receiver) | ast.Attribute(_, receiver), name):
                 return name == method and receiver in self._module.receivers
         return False
+
+    def _called(self, call: ast.Call) -> str | None:
+        """The tool's name in a `ctx.call`, if it is a literal or a constant."""
+        name = self._value(call.args[0]).constant if call.args and self._is_method(call.func, "call") else None
+        return name if isinstance(name, str) else None
 
     def _request(self, arguments: list[ast.expr]) -> RequestSite:
         method, path, *_ = [*(self._value(each).constant for each in arguments[:2]), None, None]
@@ -290,6 +300,9 @@ class _Scope:
                 if name not in variables.grown or value.constant is not None:
                     return value
                 members = value.members and {key: Value(each.place) for key, each in value.members.items()}
+                if members is not None and not is_global:
+                    added = {key: Value(self._module.locate(each)) for key, each in variables.keys[name].items()}
+                    members = {**members, **added}
                 return Value(place, members=members, complete=False)
         return Value(place)
 
@@ -312,10 +325,9 @@ class _Scope:
         """The call whose reply the expression is a part of, and the way to that part."""
         step: Steps
         match node if depth < _DEEPEST else None:
-            case ast.Call(function, [ast.Constant(str(name)), *_]) if self._is_method(function, "call"):
-                assert isinstance(node, ast.Call)
-                selects = any(key.endswith("_select") for key in self._arguments(node).members or ())
-                return None if selects else (name, ())
+            case ast.Call() as call if tool := self._called(call):
+                selects = any(key.endswith("_select") for key in self._arguments(call).members or ())
+                return None if selects else (tool, ())
             case ast.Await(inner) | ast.Call(ast.Attribute(_, "wait"), [inner]):
                 step = ()
             case ast.Subscript(inner, ast.Constant(str(key)), ast.Load()):

@@ -129,6 +129,8 @@ class DriftChecker:
             way_out += "If the document is wrong, correct it with an overlay"
             self._report(usage, key, place, "unknown-field", Problem(message, way_out))
         usage.reads.update({(key, f"{source} {path}"): Read(each) for path, each in inference.reads.items()})
+        for path, listed in () if inference.problems else inference.listed.items():
+            usage.assumptions[key, f'the documented reply no longer has "{path}"'] = listed
 
     def _poll(self, usage: Usage, tool: Operation, poll: Poll, at: Node) -> None:
         poller, first = self._tools[poll.operation], self._reply(tool)

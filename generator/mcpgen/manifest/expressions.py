@@ -30,11 +30,15 @@ class Inference:
         self.problems: list[Problem] = []
         self.reads: dict[str, ValueType] = {}
         """The documented fields that were read, by their path in the reply."""
+        self.listed: dict[str, bool] = {}
+        """Whether the document lists each field that was read. An object may allow fields that it does not list."""
 
     def of(self, expression: str, reply: ValueType) -> ValueType:
         return self._visit(jmespath.compile(expression).parsed, reply)
 
     def field(self, value: ValueType, name: str) -> ValueType:
+        if value.path is not None and value.fields:
+            self.listed[f"{value.path}.{name}".removeprefix(".")] = name in value.fields
         if name in value.fields:
             found = value.fields[name]()
             self.reads[found.path or name] = found

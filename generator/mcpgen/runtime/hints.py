@@ -13,7 +13,7 @@ _ACTION_PARAMETER = re.compile(r"(?i)_?(act(ion)?|cmd|command|do|func(tion)?|met
 # The patterns match phrases: lower-case words with one space between them.
 _DELETE = "delete|destroy|drop|erase|expunge|flush|prune|purge|remove|revoke|terminate|truncate|uninstall|wipe"
 _READ = "get|fetch|retrieve|describe|is|has|can|may|should"
-_READ_OR_NOUN = "list|search|find|query|read|count|lookup|index|show|view|export|download|poll|watch|audit"
+_READ_OR_NOUN = "list|search|find|query|read|count|lookup|index|show|view"
 _UNDO = "undo|revert|cancel|abort"
 _HARMLESS = f"{_READ}|{_UNDO}|preview|validate|check|simulate|estimate|restore(?! points?)"
 _STATUS = "status|state|history|progress|info|preview|impact"
@@ -150,11 +150,12 @@ def _commands(match: re.Match[str], in_read: bool) -> bool:
         return not _has(f"{_HARMLESS}|{_READ_OR_NOUN}|stop|reject", before)
     if _starts(f" ({_RECORD})", after):
         # listDeleteRequests lists, but listRemoveMembers and listDeleteTask take something from a list.
-        nouns = _READ_OR_NOUN if re.match(rf" ({_STATUS}|\w+s)\b", after) else _READ
-        if _has(f"{_READ}|{nouns}", before) or re.fullmatch("(set|update|enable|disable) ", before):
+        if _has(_READ, before) or (_has(_READ_OR_NOUN, before) and _starts(rf" ({_STATUS}|\w+s)", after)):
+            return False
+        if in_read and _starts("export|download|poll|watch", before):
             return False
     if not in_read:
-        return not re.fullmatch("(enable|disable) (soft|auto) |set auto ", before)
+        return True
     if match["verb"] == "drop":
         return bool(_DROPS_DATA.match(match.string))
     if re.fullmatch(f" ({_STATUS})", after) and (before or (match["verb"] == "purge" and after != " history")):
