@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import random
 import secrets
+import string
 import time
 import tracemalloc
 import uuid
@@ -13,15 +14,19 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
+from msgspec import Raw
 
 from mcpgen.runtime.handler import ToolError, ToolResult, text
 from mcpgen.runtime.rounds import journal
 from mcpgen.runtime.rounds.branches import tracking_tasks
 from mcpgen.runtime.rounds.dialogue import Dialogue, Record
+from mcpgen.runtime.rounds.questions import confirmation
 from mcpgen.runtime.rounds.states import States
-from mcpgen.runtime.rounds.volatile import changes
+from mcpgen.runtime.rounds.steps import Step
+from mcpgen.runtime.rounds.volatile import changes, short_id_pattern
 from support.client import FORMS, YES, accept, events, text_of
 from support.pets import with_handlers
+from support.tasks import TaskClient
 from support.upstream import Answer
 
 NO = {"action": "decline"}
@@ -59,7 +64,8 @@ def pay(ctx, to=None, **more):
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr("mcpgen.runtime.rounds.volatile.time", SimpleNamespace(time=lambda: NOW))
+    frozen = SimpleNamespace(**vars(time) | {"time": lambda: NOW, "monotonic": lambda: 86_000.5})
+    monkeypatch.setattr("mcpgen.runtime.rounds.volatile.time", frozen)
 
 
 def iso(seconds):
@@ -73,14 +79,24 @@ def iso(seconds):
         ("a", "9f3ac01b", "07d2e6c4"),
         ("a", "k-Zp3_xQ9aL0mN7vB2cR5w", "Tq8yU1i-oP4_sD6fG0hJ2k"),
         ("a", 0.8444218515250481, 0.7579544029403025),
-        ("a", 413653999, 90731265),
+        ("a", "backup_2027-01-02_13-45-51.zip", "backup_2027-01-02_13-46-21.zip"),
+        ("a", "02-01-2027 14.17.39", "02-01-2027 14.18.09"),
+        ("a", "v270102141739", "v270102141809"),
+        ("a", "run-141739", "run-141809"),
+        ("a", "202701021345", "202701021346"),
+        ("a", "12:59:50 PM", "1:00:20 PM"),
+        ("a", "Sat, 02 Jan 2027 13:45:51 GMT", "Sat, 02 Jan 2027 13:46:21 GMT"),
+        ("a", 1200.25, 86_000.125),
+        ("a", 85_970_000_000_000, 86_000_000_000_000),
+        ("a", "01JGKZ3V8Q7T2M9XW4RB6NCD5E", "01JGKZ4RJ1H0PFY3S8AK2VQ7ZM"),
+        ("a", "Order k-Zp3_xQ9aL, by phone", "Order Tq8yU1i-oP4, by phone"),
+        ("query._", 7, 512),
         ("a", NOW - 30, NOW),
         ("a", int(NOW * 1000) - 30_000, int(NOW * 1000)),
         ("a", f"Sent at {iso(NOW - 30)}.", f"Sent at {iso(NOW)}."),
         ("a", iso(NOW + 3570), iso(NOW + 3600)),
         ("a", "23:59:50", "00:00:20"),
         ("a", "20270102-134501", "20270102-134531"),
-        ("id", 48213, 90577),
         ("nonce", 7, 512),
     ],
 )
@@ -96,6 +112,14 @@ def test_a_time_or_a_random_id_may_change(clock, field, old, new):
         ("a", "customer1", "customer2"),
         ("a", "alice-9f3ac01b", "carol-07d2e6c4"),
         ("a", 1500, 2700),
+        ("a", 100001, 100002),
+        ("a", "10.15.10", "10.15.11"),
+        ("a", "JohnSmith", "MaryJones"),
+        ("a", 41365399, 90731265),
+        ("a", 48.858372, 51.500729),
+        ("a", "AB1234", "XY9876"),
+        ("id", 48213, 90577),
+        ("id", "alice", "carol"),
         ("a", 10.5, 10.25),
         ("a", True, 1),
         ("a", [1], [1, 1]),
@@ -108,6 +132,127 @@ def test_a_time_or_a_random_id_may_change(clock, field, old, new):
 )
 def test_nothing_else_may_change(clock, field, old, new):
     assert changes({field: old}, {field: new}, NOW - 30) is None
+
+
+@pytest.mark.parametrize(
+    ("generate", "old", "new", "may_change"),
+    [
+        (lambda: random.randint(1, 9999), 731, 8264, True),
+        (lambda: [random.randrange(10**6) for _ in "a"], "ORD-482137", "ORD-90577", True),
+        (lambda: secrets.token_hex(3), "draft-9f3ac0", "draft-417762", True),
+        (lambda: uuid.uuid4().hex[:6], "9f3ac0", "07d2e6", True),
+        (lambda: secrets.token_urlsafe(4), "order-k-Zp3w", "order-Tq8_Ug", True),
+        (lambda: random.choices(string.ascii_uppercase, k=6), "KQZMWA", "BRTXNE", True),
+        (lambda: random.randint(1, 9999), 1001, 1002, False),
+        (lambda: random.randint(1, 9999), 1500, 2700, False),
+        (lambda: random.randint(1, 9999), "alice", "carol", False),
+        (lambda: secrets.token_urlsafe(4), "alice-k7Zp3w", "carol-Tq8xUg", False),
+        (lambda: pay(None), 4821, 9057, False),
+    ],
+)
+def test_a_short_id_may_change_only_in_a_handler_that_generates_such_ids(clock, generate, old, new, may_change):
+    assert bool(changes({"a": old}, {"a": new}, NOW - 30, short_id_pattern(generate))) == may_change
+
+
+@pytest.mark.parametrize("counts_rounds", [False, True])
+def test_a_handler_with_short_random_ids_finishes(play, upstream, counts_rounds):
+    chance = random.Random(1)
+
+    async def order(ctx):
+        if counts_rounds:
+            ctx.state["rounds"] = ctx.state.get("rounds", 0) + 1
+        for _ in range(2):
+            await ctx.request("GET", "/stock", query={"v": chance.randint(1000, 9999)})
+            await ctx.request("POST", "/orders", json={"number": chance.randint(1000, 9999)})
+            await ctx.once(str, f"job-{chance.randint(1000, 9999)}")
+            await ctx.confirm("Go on?")
+
+    assert "isError" not in play(order)
+    assert len(upstream.requests) == 4
+
+
+def test_a_task_with_a_short_random_id_finishes(start, upstream):
+    chance = random.Random(1)
+
+    async def order(ctx):
+        await ctx.request("POST", "/orders", json={"number": chance.randint(1000, 9999), "at": time.monotonic_ns()})
+        await ctx.confirm("Go on?")
+
+    client = TaskClient(start(*with_handlers(order, task=True)).url.geturl())
+    id = client.begin("order")
+    client.answer(id, client.question(id), confirm=True)
+    assert "isError" not in client.result(id)
+    assert len(upstream.requests) == 1
+
+
+@pytest.mark.parametrize("reused", [False, True])
+def test_a_draft_named_after_the_clock_is_not_sent_under_another_name(play, upstream, reused):
+    seconds = itertools.count(int(time.time()))
+
+    async def draft(ctx):
+        now = next(seconds)
+        await ctx.request("PUT", "/drafts/{id}", params={"id": (name := f"draft-{now}")})
+        await ctx.confirm("Send it?")
+        await ctx.request("POST", "/sent", json={"draft": name} if reused else {"at": now})
+
+    assert bool(stopped(play(draft))) == reused
+    assert len(upstream.requests) == 2 - reused
+
+
+def test_a_yes_does_not_outlast_a_read_of_another_path(play, upstream):
+    drafts, answers = iter("abb"), iter([YES, NO])
+
+    async def send(ctx):
+        await ctx.request("GET", f"/drafts/{next(drafts)}")
+        return [await ctx.confirm("Send it?")]
+
+    assert play(send, respond=lambda message: next(answers))["structuredContent"] == [False]
+
+
+def test_hundreds_of_writes_are_replayed_and_their_ids_still_checked(play, upstream):
+    async def bulk(ctx):
+        ids = [uuid.uuid4().hex for _ in range(450)]
+        await asyncio.gather(*(ctx.once(lambda n, id: "x" * 300, n, id) for n, id in enumerate(ids)))
+        await ctx.confirm("Go on?")
+        await pay(ctx, "alice")
+        await pay(ctx, ids[300])
+
+    assert stopped(play(bulk))
+    assert [body["to"] for body in bodies(upstream)] == ["alice"]
+
+
+def test_a_question_larger_than_the_limit_can_be_asked(play, monkeypatch):
+    async def long(ctx):
+        return [await ctx.confirm("Go on? " * 20_000)]
+
+    monkeypatch.setattr(journal, "MAX_BYTES", 10_000)
+    assert play(long)["structuredContent"] == [True]
+
+
+@pytest.mark.parametrize("kind", ["counts", "keeps", "notes before", "notes after", "indexes"])
+def test_a_step_stored_by_0_1_0_is_matched_unless_state_may_have_skipped_it(kind):
+    async def send():
+        raise AssertionError("sent again")
+
+    async def handler():
+        dialogue.journal.state_read = True
+        record.state["rounds"] += kind == "counts"
+        record.state["paid"] += ["bob"] * (kind == "notes before")
+        reply = await dialogue.journal.step("pay", {"key": uuid.uuid4().hex}, send, writes=True)
+        record.state["paid"] += ["bob"] * (kind == "notes after")
+        record.state["rounds"] += kind == "indexes"
+        await dialogue.ask_all({"next": question})
+        record.state["paid"] = []
+        return await dialogue.journal.step("log", None, lambda: asyncio.sleep(0, reply), writes=True)
+
+    question, step = confirmation("Next?"), Step("pay", True, fingerprint="0", value=Raw(b"7"))
+    record = Record(asked={"next": question}, steps=[step], state={"rounds": 1, "paid": ["alice"]})
+    dialogue = Dialogue(record, FORMS, {"next": YES})
+    if kind in ("counts", "keeps"):
+        assert asyncio.run(dialogue.run(handler)) == 7
+    else:
+        with pytest.raises(ToolError, match="so it stopped"):
+            asyncio.run(dialogue.run(handler))
 
 
 def test_a_write_whose_inputs_changed_stops_the_handler_even_if_it_catches_errors(play, upstream):
@@ -334,9 +479,11 @@ def test_a_yes_covers_its_own_branch_and_what_follows_it(play, upstream):
 
 
 def test_a_2025_client_gets_the_same_replay(start, upstream):
+    chance = random.Random(1)
+
     async def both(ctx):
         async def one(name):
-            reply = await pay(ctx, name)
+            reply = await pay(ctx, name, number=chance.randint(1000, 9999))
             return await ctx.confirm("Keep it?") and reply["to"]
 
         return {"kept": await asyncio.gather(one("alice"), one("bob"))}
