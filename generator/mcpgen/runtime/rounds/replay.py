@@ -381,12 +381,15 @@ class Replay:
         await turn.wait()
 
     async def _schedule(self) -> None:
-        turns = 0
+        turns, progressed = 0, self._progressed
         while self._ready:
+            # Looking for a busy branch among thousands is slow, and needless while steps are being matched.
+            is_matching, progressed = progressed != self._progressed or self._lock.locked(), self._progressed
             (begun, _), *_ = self._ready[0]
             # No step takes longer than it first did, or a timeout around it could expire.
             overdue = turns >= _TURNS and (
-                not self.tree.is_busy() or min(deadline for _, _, deadline, _ in self._ready) <= time.monotonic()
+                not (is_matching or self.tree.is_busy())
+                or min(deadline for _, _, deadline, _ in self._ready) <= time.monotonic()
             )
             if overdue or next(iter(self._pending), begun) >= begun:
                 heapq.heappop(self._ready)[3].set()
