@@ -14,8 +14,8 @@ _ACTION_PARAMETER = re.compile(r"(?i)_?(act(ion)?|cmd|command|do|func(tion)?|met
 _DELETE = "delete|destroy|drop|erase|expunge|flush|prune|purge|remove|revoke|terminate|truncate|uninstall|wipe"
 _READ = "get|fetch|retrieve|describe|is|has|can|may|should"
 _READ_OR_NOUN = "list|search|find|query|read|count|lookup|index|show|view"
-_UNDO = "undo|cancel|abort"
-_HARMLESS = f"{_READ}|{_UNDO}|preview|validate|check|simulate|restore(?! points?)"
+_UNDO = "undo|revert|cancel|abort"
+_HARMLESS = f"{_READ}|{_UNDO}|preview|validate|check|simulate|estimate|restore(?! points?)"
 _STATUS = "status|state|history|progress|info|preview|impact"
 _RECORD = (
     f"{_STATUS}|config|policy|policies|(request|job|task|marker|operation|queue|log|event|schedule|setting|rule|reason"
@@ -43,16 +43,18 @@ _DELETION = re.compile(
     rf"\b(?:(?P<verb>{_DELETE})|(deletion|removal|erasure|destruction)s?(?=( requests?| jobs?| tasks?)?$))\b"
 )
 _EMPTIES = re.compile(
-    r"(?!.*password)((clear|empty|reset|trash|del|rm)\b|.*\b(clear|reset|(empty|to) trash|del|rm)$)",
+    r"(?!.*password)((clear|empty|reset|trash|discard|del|rm|rmdir)\b"
+    r"|.*\b((batch|bulk) del\b|(clear|reset|(empty|to) trash|discard|del|rm)$))"
 )
 """These words are as often adjectives or nouns, so they count only at either end of a phrase."""
 _EMPTIES_IN_A_READ = re.compile(r"(?!.*password)(clear|reset|del|rm|empty trash)\b")
-_DROPS_DATA = re.compile(r"drop($|( an?| the)? (all|table|database|db|collection|index|schema|user))")
+_DROPS_DATA = re.compile(r"drop($|( an?| the)? (all|table|database|db|collection|index|schema|user|record|row))")
 _WRITES = re.compile(
     r"(send|resend|create|insert|submit|modify|cancel|enable|disable|(de)?activate|restart|reboot|unsubscribe|approve"
     r"|publish|add|update(?= ))\b(?!.*\b(status|history|progress|log|info|form|url|time|date|meta|options|reasons)$)"
     r"|set [a-z]|.* (send|create|insert)$"
 )
+_SUMMARY_LABEL = re.compile(rf"^\W*?(\[[^]]*]|\([^)]*\)|(?!{_DELETE})\w+:)")
 _SUMMARY_VERB = re.compile(
     r"(?:(?:this|the|api|endpoint|method|operation|call|will|allows?|lets|you|use|used|is|to|[a-z]+ly|bulk|batch|soft"
     r"|hard|force) )*(?P<first>[a-z]+ (?:and|or) )?(?P<verb>[a-z]+?)(?:(?<=sh)es|s)?(?P<rest>(?: .*)?)"
@@ -101,9 +103,11 @@ def _get_hints(names: list[str], segments: list[str], actions: list[str], summar
     if any(_has(f"{_READ}|{_READ_OR_NOUN}|preview|check|validate", each) or _has(_DELETE, each) for each in names):
         return READS
     last = segments[-1] if segments else ""
-    if re.search(rf"\b({_STATUS}|{_READ}|requests|jobs|markers|check|validate|dry run)$", last):
-        segments, last = [], ""
     summary_reads = _starts(f"{_READ}|{_READ_OR_NOUN}|return|check", summary)
+    if re.search(rf"\b({_STATUS}|{_READ}|requests|jobs|markers|check|validate|dry run)$", last) or (
+        summary_reads and _has("status|progress", summary)
+    ):
+        segments, last = [], ""
     inner = [] if summary_reads else _inner_verbs(segments)
     # /clear-sky is no command, as /cache/clear is.
     command = [last] if _has(f"{_DELETE}|all|cache|trash", last) or " " not in last else []
@@ -144,24 +148,34 @@ def _commands(match: re.Match[str], in_read: bool) -> bool:
         if in_read:
             return _starts("request|schedule|start|initiate|confirm|create", before)
         return not _has(f"{_HARMLESS}|{_READ_OR_NOUN}|stop|reject", before)
+    if _starts(f" ({_RECORD})", after):
+        # listDeleteRequests lists, but listRemoveMembers and listDeleteTask take something from a list.
+        if _has(_READ, before) or (_has(_READ_OR_NOUN, before) and _starts(rf" ({_STATUS}|\w+s)", after)):
+            return False
+        if in_read and _starts("export|download|poll|watch", before):
+            return False
     if not in_read:
-        # listDeleteRequests lists, but listRemoveMembers removes members from a list.
-        return not (_starts(f" ({_RECORD})", after) and _has(f"{_READ}|{_READ_OR_NOUN}", before))
+        return True
     if match["verb"] == "drop":
         return bool(_DROPS_DATA.match(match.string))
-    if re.fullmatch(f" ({_STATUS})", after) and (before or match["verb"] == "purge"):
+    if re.fullmatch(f" ({_STATUS})", after) and (before or (match["verb"] == "purge" and after != " history")):
         return False
     return not (_has(_READ, before) or (after and match["verb"] != "remove" and _has(_READ_OR_NOUN, before)))
 
 
 def _ends_in_read(names: list[str]) -> bool:
     """Match names that put their verb last, such as purge_jobs_list and PurgeJobs_Get."""
-    pattern = rf"(\b({_RECORD}) (list|get|read|retrieve|index|show)|\bretrieve)$"
-    return bool(re.search(pattern, " ".join(names)))
+    name = " ".join(names)
+    # deleteTaskList deletes a list, and Django REST framework names GET /users/{id}/delete users_delete_retrieve.
+    if re.search(rf"\b({_DELETE}) (retrieve|\w+[^s ] list)$", name):
+        return False
+    return bool(re.search(rf"(\b({_RECORD}) (list|get|read|retrieve|index|show)|\bretrieve)$", name))
 
 
 def _summary_deletes(summary: str) -> bool:
-    return _starts(_DELETE, summary) and (not _starts("drop", summary) or bool(_DROPS_DATA.match(summary)))
+    if _starts("drop", summary):
+        return bool(_DROPS_DATA.match(summary))
+    return _starts(f"{_DELETE}|(clear|empty|emptie) (the|all)", summary)
 
 
 def _starts(words: str, phrase: str) -> bool:
@@ -208,7 +222,8 @@ def _name_phrases(name: str, method: str, path: str) -> list[str]:
 
 def _summary_phrase(summary: str) -> str:
     """Reduce a summary to its main verb in the infinitive, and what follows it."""
-    match = _SUMMARY_VERB.fullmatch(" ".join(re.findall("[a-z0-9]+", summary[:200].lower())))
+    text = _SUMMARY_LABEL.sub("", summary[:200].lower())
+    match = _SUMMARY_VERB.fullmatch(" ".join(re.findall("[a-z0-9]+", text)))
     if not match:
         return ""
     verb = match["verb"] if _has(_DELETE, match["verb"]) or not match["first"] else match["first"].split()[0]

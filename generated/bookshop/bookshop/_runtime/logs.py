@@ -41,7 +41,8 @@ class Lines(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         time, level = datetime.fromtimestamp(record.created, UTC), record.levelname.lower()
-        message, fields = self._masked(record.getMessage()), getattr(record, "fields", {})
+        message = self._masked(record.getMessage())
+        fields = {name: self._masked_field(value) for name, value in getattr(record, "fields", {}).items()}
         trace = self._masked(self.formatException(record.exc_info)) if record.exc_info else ""
         return self.line(time, level, record.name, message, fields, trace)
 
@@ -51,6 +52,9 @@ class Lines(logging.Formatter):
             return f"{time.astimezone():%H:%M:%S} {level:7} {message}{pairs}\n{trace}".rstrip()
         line: JsonObject = {"time": time, "level": level, "logger": logger, "message": message, **fields}
         return _encode(line | {"exception": trace} if trace else line).decode()
+
+    def _masked_field(self, value: object) -> object:
+        return value if (masked := self._masked(text := str(value))) == text else masked
 
     def _masked(self, text: str) -> str:
         """A handler's exception, or a library's message, may quote a credential."""

@@ -35,6 +35,7 @@ _ESCAPED_ALPHANUMERIC = {
 }
 _MAX_LAYERS = 5
 _MAX_ESCAPES_ON_LOOP = 5000
+_MAX_BYTES_ON_LOOP = 1 << 20
 
 
 class Secret:
@@ -133,6 +134,8 @@ def _find(secrets: Secrets, data: bytes, strict: bool) -> Iterator[tuple[int, in
     """Give the span in `data` of each secret that any layer of decoding reveals."""
     if not secrets:
         return
+    if len(data) > _MAX_BYTES_ON_LOOP:
+        leave_loop()
     if not any(first in data and pattern.search(data) for first, pattern in _ESCAPED_ALPHANUMERIC.items()):
         secrets = [each for each in secrets if each.may_occur_in(data)]
     if not (patterns := [pattern for each in secrets if (pattern := each.pattern(strict))]):

@@ -8,6 +8,7 @@ import atexit
 import faulthandler
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import time
@@ -15,10 +16,16 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import is_dataclass
+from enum import Enum
 from io import BufferedReader
 from typing import IO, Any, TypeVar, TypeVarTuple
 
+from msgspec import Struct
+
+from .declarations import Json
 from .errors import ToolError
+from .json_codec import decode, encode
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -107,6 +114,20 @@ def _take_worker() -> "_Worker":
     return _Worker()
 
 
+class _Pickler(pickle.Pickler):
+    """Sends an instance of a handler's own class as JSON, since a worker may be unable to import that class."""
+
+    def reducer_override(self, value: object) -> Any:
+        is_json = isinstance(value, dict | list | tuple | Enum | Struct) or is_dataclass(type(value))
+        if is_json and not type(value).__module__.startswith(f"{__package__}."):
+            return _decode, (encode(value),)
+        return NotImplemented
+
+
+def _decode(json: bytes) -> Json:
+    return decode(json)
+
+
 class _Worker:
     def __init__(self) -> None:
         command = [sys.executable, "-P", "-c", _WORKER_MAIN, *sys.path]
@@ -121,7 +142,7 @@ class _Worker:
         """Send a job and read its outcome. Pickle works in frames, and each read or write of one releases the GIL."""
         jobs, results = self.process.stdin, self.process.stdout
         assert jobs and results
-        pickler = pickle.Pickler(jobs, pickle.HIGHEST_PROTOCOL)
+        pickler = _Pickler(jobs, pickle.HIGHEST_PROTOCOL)
         # Growing a memo of millions of objects would hold the GIL too.
         pickler.fast = True
         pickler.dump(job)
@@ -143,6 +164,12 @@ def _close_workers() -> None:
 
 def serve(jobs: BufferedReader, results: IO[bytes]) -> None:
     """Run jobs in a worker process, until the server closes the pipe or a time limit ends the process."""
+    if sys.platform == "linux":
+        # PR_SET_PDEATHSIG: a busy worker would not notice that the server was killed.
+        with suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(1, ctypes.c_ulong(signal.SIGKILL))
     nowhere = os.open(os.devnull, os.O_WRONLY)
     # Pickle recurses twice for each level of a value.
     sys.setrecursionlimit(3 * sys.getrecursionlimit())

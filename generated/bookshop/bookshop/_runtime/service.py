@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("mcp")
 
 Method: TypeAlias = Callable[[Request], Awaitable[ToolResult | JsonObject]]
+_RequestKey: TypeAlias = tuple[str, str | None, str | int | None]
+"""A caller, its session and a request id."""
 
 
 class Response(Struct):
@@ -68,13 +70,15 @@ class Service:
         self._encoded_meta = Raw(msgspec.json.encode(self._meta))
         # Listen streams last for hours, and must not crowd out calls.
         self._calls, self._streams = Capacity(settings.max_concurrency), Capacity(settings.max_concurrency)
-        self._cancellable: dict[tuple[str, str, str | int | None], asyncio.Task[object]] = {}
+        self._cancellable: dict[_RequestKey, asyncio.Task[object]] = {}
+        # The cancellations that came while a worker parsed a large request, whose id was not yet known.
+        self._parsing: dict[object, set[_RequestKey]] = {}
 
     async def respond(self, data: bytes, channel: Channel) -> Response | None:
         """None for a message that takes no response."""
         id, modern = None, True
         try:
-            message, over_limit = await compute(jsonrpc.parse, data, self.settings.max_depth)
+            message, over_limit = await self._parse(data, channel)
             id = jsonrpc.as_id(message.get("id"))
             if over_limit:
                 raise over_limit
@@ -160,11 +164,24 @@ class Service:
             modern["subscriptions/listen"] = partial(self.subscriptions.listen, resources.scopes_of)
         return modern, both | {"initialize": self._discovery.initialize, "ping": self._discovery.ping}
 
+    async def _parse(self, data: bytes, channel: Channel) -> tuple[JsonObject, RpcError | None]:
+        cancelled = self._parsing[task := asyncio.current_task()] = set()
+        try:
+            message, over_limit = await compute(jsonrpc.parse, data, self.settings.max_depth)
+        finally:
+            del self._parsing[task]
+        if task and cancelled and (channel.caller.id, channel.session, jsonrpc.as_id(message.get("id"))) in cancelled:
+            task.cancel(BY_CLIENT)
+            await asyncio.sleep(0)
+        return message, over_limit
+
     async def _take_note(self, message: JsonObject, channel: Channel) -> None:
         match message:
             case {"method": "notifications/cancelled", "params": {"requestId": id}} if channel.session is not None:
-                if task := self._cancellable.get((channel.caller.id, channel.session, jsonrpc.as_id(id))):
+                if task := self._cancellable.get(key := (channel.caller.id, channel.session, jsonrpc.as_id(id))):
                     task.cancel(BY_CLIENT)
+                for cancelled in self._parsing.values():
+                    cancelled.add(key)
             case _ if jsonrpc.is_response(message):
                 await self._rounds.relay.deliver(channel, message)
 

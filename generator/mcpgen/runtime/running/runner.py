@@ -235,7 +235,7 @@ class Runner:
             value = ToolResult([item if isinstance(item, Block) else text(spelled(item)) for item in value])
         secrets = self._upstreams.secrets(caller)
         if isinstance(value, ToolResult):
-            return masked_result(value, secrets)
+            return await compute(masked_result, value, secrets)
         return await compute(handler_result, as_payload(value), self._settings, secrets, not tool.hints.read_only)
 
 

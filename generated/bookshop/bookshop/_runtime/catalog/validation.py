@@ -55,18 +55,15 @@ class Validators:
 
 def without_omitted(tool: Tool, arguments: JsonObject) -> JsonObject:
     """Drop the nulls that mean "left out"."""
-    if None not in arguments.values():
+    if not isinstance(tool, Operation) or None not in arguments.values():
         return arguments
-    return {key: value for key, value in arguments.items() if value is not None or _sends_null(tool, key)}
-
-
-def _sends_null(tool: Tool, key: str) -> bool:
-    """Tell whether a null is sent, as only JSON can. A name that the tool does not have stays, to be reported."""
-    if not isinstance(tool, Operation):
-        return True
-    if any(parameter.key == key for parameter in tool.parameters):
-        return False
-    return isinstance(tool.body, JsonBody) or key not in tool.input.get("properties", {})
+    # Only JSON can send a null. A name that the tool does not have stays, to be reported.
+    in_body = () if isinstance(tool.body, JsonBody) else tool.input.get("properties", ())
+    arguments = arguments.copy()
+    for key in (*(parameter.key for parameter in tool.parameters), *in_body):
+        if arguments.get(key) is None:
+            arguments.pop(key, None)
+    return arguments
 
 
 def _compile(tool: Tool, schema: Schema) -> SchemaValidator:

@@ -7,6 +7,7 @@ from ..content import Block, present, text
 from ..declarations import Json, JsonObject, Prompt, Server
 from ..errors import INVALID_PARAMS, RpcError
 from ..masking import request_secrets
+from ..offload import compute
 from ..placeholders import fill, spelled
 from ..protocol.request import Request
 from ..results.values import masked_block
@@ -49,6 +50,8 @@ class Prompts:
             outcome = fill(prompt.text or "", values)
         with reported(prompt.function or prompt.name):
             messages = [_message(part) for part in (outcome if isinstance(outcome, list | tuple) else [outcome])]
+            for message in messages:
+                message["content"] = await compute(masked_block, message["content"], request_secrets.get()())
         return present(description=prompt.description) | {"messages": messages}
 
 
@@ -77,5 +80,4 @@ def _message(part: Json) -> JsonObject:
     role, content = (part["role"], part["content"]) if spoken else ("user", part)
     if role not in ("user", "assistant") or content is None:
         raise ValueError('a prompt\'s message needs content, and its role is "user" or "assistant"')
-    block = content if isinstance(content, dict) else text(spelled(content))
-    return {"role": role, "content": masked_block(block, request_secrets.get()())}
+    return {"role": role, "content": content if isinstance(content, dict) else text(spelled(content))}

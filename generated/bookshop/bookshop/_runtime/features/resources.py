@@ -121,7 +121,7 @@ class Resources:
         page = await pager.first(operation, caller, job.arguments, job.request)
         if operation.paginate and operation.paginate.max_pages > 1:
             return await whole_payload(pager, operation, page, caller) or Text(""), None, []
-        notes = ["This is only the first page of a list."] if await pager.has_more(operation, page) else []
+        notes = ["This is only the first page, and more may follow."] if await pager.has_more(operation, page) else []
         if operation.pick:
             return await whole_payload(pager, operation, page, caller) or Text(""), None, notes
         return page.payload or Text(""), media_type_of(page.reply), notes

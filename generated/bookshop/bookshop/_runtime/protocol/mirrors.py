@@ -3,6 +3,7 @@
 import re
 from base64 import b64decode
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 from ..declarations import Json, JsonObject
 from ..errors import HEADER_MISMATCH, RpcError
@@ -50,7 +51,7 @@ def _spells(text: str, value: Json) -> bool:
         return text == ("true" if value else "false")
     if isinstance(value, int | float):
         match = _WHOLE_NUMBER.fullmatch(text)
-        return match is not None and int(match[1]) == value
+        return match is not None and int(match[1]) == (value if isinstance(value, int) else Decimal(repr(value)))
     return bool(text == value)
 
 

@@ -47,12 +47,14 @@ _SIZE = ("perpage", "pagesize", "itemsperpage", "limit", "maxresults", "pagelen"
 _OFFSET = ("offset", "startat", "startindex", "skip", "start")
 _OTHER_PAGES = frozenset({"first", "prev", "previous", "last"})
 _NEVER_CURSORS = frozenset({"kind", "etag", "object", "apiversion", "resourceversion", "url", "self", "selflink"})
+_ABOUT_THE_LIST = _NEVER_CURSORS | {*_TOTAL, "totalsize", "resultsizeestimate"}
 
 _LINK = re.compile(r'<([^<>]*)>((?:[^<"]|"[^"]*")*+)')
 _RELATION = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))', re.IGNORECASE)
 _URL = re.compile(r"https?://|/|[^\s?]*\?[^\s=]+=")
 _PAGING_URL = re.compile(r"[?&][^=&]*(page|offset|skip|cursor|token|after|start|marker|since|continu)|/page", re.I)
 _HEADER = re.compile(r"(?:x-(?:wp-|pagination-)?|pagination-)(.+)|(total-count|next-.+)")
+_LIKE_A_TOKEN = re.compile(r"(?!prev|.*sync).*(token|next|page|cursor|marker|continu)")
 _CONTENT_RANGE = re.compile(r"(?!bytes)(?:\w+ )?[0-9]+-[0-9]+/([0-9]+)")
 _EMPTY = re.compile(rb"\[\s*\]")
 _SIGNS = (b"next", b"more", b'"total', b'count"', b'last"', b"continu", b"truncated")
@@ -107,8 +109,9 @@ def _read_large(operation: Operation, arguments: PageArguments, page: Page, fiel
     envelope = Envelope(operation, arguments, page, fields)
     # What takes a scan of the list is cached here, and not later on the event loop.
     _ = envelope.count, envelope.digest, envelope.outer_ids
+    envelope.items = b""
     if not (operation.paginate and operation.paginate.max_pages > 1):
-        envelope.items = b""
+        envelope.arrays = {}
     return envelope
 
 
@@ -119,6 +122,8 @@ class Envelope:
         self.fields: Fields | None = None
         """Where the list is."""
         self.items: bytes | Raw = b"[]"
+        self.arrays: dict[Fields, bytes | Raw] = {}
+        """The list, and the arrays beside it that could be one."""
         self.ambiguous = False
         """Another array could be the list, so that its length proves nothing."""
         self.link: str | None = None
@@ -135,7 +140,8 @@ class Envelope:
         self._places: dict[str, Fields] = {}
         self._operation, self._arguments = operation, arguments
         self._is_json = isinstance(page.payload, Document)
-        self._only_metadata = False
+        self.only_metadata = False
+        """The reply has nothing but what surrounds a list, as some APIs leave out an empty one."""
         self._declared = self._named_list = self._record = self._header_link = False
         if isinstance(page.payload, Document):
             self._read_body(page.payload, fields)
@@ -149,7 +155,7 @@ class Envelope:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(memoryview(self.items)).hexdigest()[:16]
+        return hashlib.sha256(b"".join(map(memoryview, self.arrays.values()))).hexdigest()[:16]
 
     @cached_property
     def outer_ids(self) -> list[str | int | None]:
@@ -165,12 +171,14 @@ class Envelope:
     @cached_property
     def total(self) -> int | None:
         total = self.number(*_TOTAL, "total")
+        # Elsewhere, `totalSize` is a number of bytes.
+        if total is None and (self._arguments.takes_page_token or "done" in self.values):
+            total = self.number("totalsize")
         if total is None and (count := self.number("count")) is not None:
             # It is as often the length of this page, or the size that was asked for.
             size = self._arguments.size
-            if {"next", "previous"} <= self.values.keys() or (
-                count > self.count and not (size and size.name == "count")
-            ):
+            is_total = {"next", "previous"} <= self.values.keys() or "__count" in self._places.get("count", ())
+            if is_total or (count > self.count and not (size and size.name == "count")):
                 total = count
         return total
 
@@ -203,6 +211,8 @@ class Envelope:
     def may_hide_cursor(self) -> bool:
         """Whether a cursor could be there under a name that is not known here."""
         texts = (name for name, value in self.values.items() if isinstance(value, str) and self._places.get(name))
+        if self._arguments.takes_page_token:
+            return not (self.fields or self.only_metadata) or any(map(_LIKE_A_TOKEN.match, texts))
         return not self.fields or not _NEVER_CURSORS.issuperset(texts)
 
     def number(self, *names: str) -> int | None:
@@ -217,9 +227,8 @@ class Envelope:
         if self.fields is None:
             if not self._is_json:
                 return bool(link and (_PAGING_URL.search(link) or self._operation.paginate))
-            # Some APIs leave out an empty list.
             named = self.cursor and arguments.cursor and self.cursor[0] != "next" and not self._record
-            bare = self._only_metadata and continued
+            bare = self.only_metadata and (continued or arguments.takes_page_token)
             return bool(named or bare or (self._operation.paginate and (link or self.cursor or self.total == 0)))
         if continued or self._declared or not self.fields:
             return True
@@ -253,11 +262,17 @@ class Envelope:
             self.fields, self.items = (None, b"[]") if known else ((), document.data)
         elif not known:
             self._find_list(document.members, ())
-        self._only_metadata = self.fields is None and _NEVER_CURSORS.issuperset(map(normalized, document.members))
+        if self.fields is None and opener(document.data) == b"{":
+            self.only_metadata = _ABOUT_THE_LIST.issuperset(map(normalized, document.members))
         path = self.fields or fields or ("",)
         containers = [document.members]
         for field in path[:-1]:
             containers.append(members_of(containers[-1].get(field, b"null")))
+        if self.fields is not None:
+            beside = containers[-1] if len(containers[-1]) <= MAX_MEMBERS else {}
+            keys = [key for key in beside if opener(beside[key]) == b"[" and normalized(key) not in NOT_ITEMS]
+            self.arrays = {(*path[:-1], key): beside[key] for key in keys}
+            self.arrays[self.fields] = self.items
         for depth, members in reversed(list(enumerate(containers))):
             if len(members) <= MAX_MEMBERS:
                 self._record |= not IDENTIFIERS.isdisjoint(map(normalized, members))

@@ -122,6 +122,11 @@ class PageArguments(Struct):
     def positions(self) -> list[Argument]:
         return [each for each in (self.page, self.offset, self.cursor) if each]
 
+    @property
+    def takes_page_token(self) -> bool:
+        """Whether the tool pages as Google's APIs do, with `pageToken` and `nextPageToken`."""
+        return bool(self.cursor and self.cursor.name == "pagetoken")
+
 
 def argument_of(operation: Operation, key: str, name: str) -> Argument:
     schema = operation.input.get("properties", {}).get(key)

@@ -95,8 +95,7 @@ class Pager:
     async def gather(self, operation: Operation, caller: Caller, first: Page) -> Gathered:
         """Merge `first` and the pages after it for a client, within the result budget."""
         names = self._names(operation)
-        declared = operation.paginate or (names.repeatable and (names.positions or names.size or names.after))
-        if not (declared or isinstance(first, _TokenPage) or may_be_page(first)):
+        if not self._may_be_page(operation, first):
             return Gathered(first.payload, [])
         if isinstance(first, _TokenPage):
             position: Position | None = first.token.position
@@ -117,8 +116,13 @@ class Pager:
         if isinstance(first, _TokenPage):
             chosen = {PAGE: first.text}
         else:
-            keys = [each.key for each in (*names.positions, names.after, names.before) if each]
-            chosen = {key: value for key, value in first.arguments.items() if position or key in keys}
+            # A link can move any optional argument, such as `since`, and the client may merge into its first call.
+            keys, required = [each.key for each in names.positions], operation.input.get("required", ())
+            chosen = {
+                key: value
+                for key, value in first.arguments.items()
+                if key in keys or not (key in required or isinstance(value, dict | list))
+            }
         cursor = walk.last.envelope.next_fields
         return Gathered(await walk.merged(), notes, walk.failure, cursor, chosen, names.searches)
 
@@ -140,8 +144,13 @@ class Pager:
 
     async def has_more(self, operation: Operation, page: Page) -> bool:
         """Tell whether a reply is a page that others may follow."""
-        listing = await self._read(operation, page, None) if operation.paginate or may_be_page(page) else None
-        return bool(listing and (listing.more or listing.next))
+        listing = await self._read(operation, page, None) if self._may_be_page(operation, page) else None
+        return bool(listing and (listing.more or listing.next or (listing.more is None and listing.omits_token)))
+
+    def _may_be_page(self, operation: Operation, page: Page) -> bool:
+        names = self._names(operation)
+        declared = operation.paginate or (names.repeatable and (names.positions or names.size or names.after))
+        return bool(declared or isinstance(page, _TokenPage) or may_be_page(page))
 
     def _names(self, operation: Operation) -> PageArguments:
         entry = self._arguments.get(operation.name)
@@ -231,6 +240,8 @@ class Pager:
             return f"This is the last page.{total}"
         opening = f"There are more results.{total}" if walk.more else f"There may be more results.{total}"
         if not following or following.request:
+            if listing.omits_token:
+                return f"{opening} To learn the next page, add nextPageToken to fields."
             if names.cursor and not (listing.envelope.cursor or listing.envelope.link or walk.stop):
                 return f"{opening} If the reply holds a cursor for the next page, pass it as {names.cursor.key}."
             if walk.more or names.positions or listing.is_full:
@@ -298,14 +309,14 @@ class _Walk:
     def __init__(self, first: Listing) -> None:
         self.last, self.more, self.next = first, first.more, first.next
         self.fields = first.envelope.fields
-        self.total = first.envelope.total
+        self.total = first.total
         self.changes = first.next.changes if first.next else {}
         self.pages = 1
         self.stop = ""
         """Why it ends before the list does."""
         self.failure: ToolError | None = None
         self._first = first
-        self._lists: list[bytes] = []
+        self._lists: dict[Fields, list[bytes]] = {}
         self._count = 0
         self._seen: set[str] = set()
 
@@ -322,7 +333,7 @@ class _Walk:
         self.pages += 1
         self.last, self.more, self.next = listing, listing.more, following
         self.fields = listing.envelope.fields if self.fields is None else self.fields
-        self.total = self.total if listing.envelope.total is None else listing.envelope.total
+        self.total = self.total if listing.total is None else listing.total
         if following and loops:
             self.more, self.next, self.stop = None, None, _REPEATED
         elif following:
@@ -332,7 +343,8 @@ class _Walk:
 
     def summary(self) -> str:
         count = self._count if self._seen else self._first.envelope.count
-        fetched = f"Fetched {count} item(s) in {self.pages} page(s)"
+        items = "" if self._first.envelope.ambiguous else f"{count} item(s) in "
+        fetched = f"Fetched {items}{self.pages} page(s)"
         if self.stop:
             return f"{fetched}, and stopped because {self.stop}."
         return (
@@ -344,19 +356,26 @@ class _Walk:
         payload, fields = self.last.page.payload, self.fields
         if self.pages == 1 or fields is None or not isinstance(payload, Document):
             return payload
-        return await compute(_merge, payload, fields, self._lists)
+        lists = {fields: [], **self._lists}
+        return await compute(_merge, payload, lists, self._first.envelope.ambiguous)
 
     def _keep(self, listing: Listing) -> None:
         self._seen |= {listing.digest, _target(listing.next) if listing.next else ""}
-        if not listing.envelope.empty:
-            self._lists.append(bytes(memoryview(listing.envelope.items)[1:-1]))
-            self._count += listing.envelope.count
+        self._count += listing.envelope.count
+        for fields, array in listing.envelope.arrays.items():
+            if fields == listing.envelope.fields or self._first.envelope.ambiguous:
+                self._lists.setdefault(fields, []).append(bytes(memoryview(array)[1:-1]))
 
 
-def _merge(last: Document, fields: Fields, lists: list[bytes]) -> Document:
-    if sum(map(len, lists)) > LARGE:
+def _merge(last: Document, lists: dict[Fields, list[bytes]], ambiguous: bool) -> Document:
+    """Join the pages of each list. Where any array could be the list, all that differ between pages are joined."""
+    if sum(len(part) for parts in lists.values() for part in parts) > LARGE:
         leave_loop()
-    return Document(_with_list(last.data, fields, b"[%b]" % b",".join(lists)))
+    data = last.data
+    for fields, parts in lists.items():
+        joined = parts[:1] if ambiguous and len(set(parts)) == 1 else filter(bytes.strip, parts)
+        data = _with_list(data, fields, b"[%b]" % b",".join(joined))
+    return Document(data)
 
 
 async def _key(operation: Operation, caller: Caller, arguments: JsonObject) -> str:
@@ -379,7 +398,7 @@ def _is_empty_page(envelope: Envelope, page: Page, previous: Listing) -> bool:
     if not page.payload.data.startswith(b"{") or not isinstance(previous.page.payload, Document):
         return False
     known, fields = previous.page.payload.members, previous.envelope.fields or ()
-    return all(
+    return envelope.only_metadata or all(
         member == known.get(key)
         or (key in fields[:1] and bytes(member) in (b"null", b"{}"))
         or key in (*envelope.next_fields[:1], "etag")

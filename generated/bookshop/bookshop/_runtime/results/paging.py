@@ -78,6 +78,23 @@ class Listing:
         return self.envelope.digest
 
     @property
+    def total(self) -> int | None:
+        """The stated total, unless it counts only this page of several."""
+        names, total = self._names, self.envelope.total
+        numbers = (integer(each.get(self._sent)) or 0 for each in (names.page, names.offset) if each)
+        later = self._position != Position() or max(numbers, default=0) > 1
+        later = later or any(each and each.get(self._sent) for each in (names.cursor, names.after))
+        several = self.more or (later and not self.repeats_previous)
+        return None if total is not None and several and total <= self.envelope.count else total
+
+    @property
+    def omits_token(self) -> bool:
+        """Whether the call's `fields` asks for a partial response without `nextPageToken`."""
+        fields = {**self._sent, **self._operation.fixed}.get("fields")
+        masked = self._names.takes_page_token and isinstance(fields, str) and fields not in ("", "*")
+        return bool(masked and not self.envelope.cursor and "nextpagetoken" not in str(fields).lower().replace("_", ""))
+
+    @property
     def repeats_previous(self) -> bool:
         """Whether the API ignored the page number or offset, or answered with its last page for one past the end."""
         envelope, names = self.envelope, self._names
@@ -118,8 +135,8 @@ class Listing:
     def _lacks_next(self) -> bool:
         """Say whether the reply would name a next page if there were one."""
         envelope, names, paginate = self.envelope, self._names, self._operation.paginate
-        if self._position.linked:
-            return True
+        if self._position.linked or self.omits_token:
+            return not self.omits_token
         # OData's $top cuts the list itself, and no link leads past the cut.
         if names.size and names.size.name == "top" and self._asked_size == envelope.count:
             return False
@@ -172,6 +189,10 @@ class Listing:
                 return names.offset
             if name == "next" and len(names.positions) == 1:
                 return names.positions[0]
+        if name == "continuationtoken" and not names.positions:
+            schema = self._operation.input
+            if "token" in schema.get("properties", ()) and "token" not in schema.get("required", ()):
+                return argument_of(self._operation, "token", "token")
         textual = [each for each in (names.page, names.offset) if each and "string" in each.types and name != "next"]
         return names.cursor or names.after or next(iter(textual), None)
 

@@ -8,16 +8,16 @@ with no match waits until the rest of the record has been replayed, and only the
 import asyncio
 import contextvars
 import heapq
+import re
 import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 
 import msgspec
 
-from ..declarations import Json
-from ..json_codec import decode
+from ..declarations import Json, JsonObject
+from ..json_codec import decode, encode
 from . import volatile
 from .branches import Activity, Branch, Tree
 from .steps import Step
@@ -27,7 +27,9 @@ from .steps import Step
 _TURNS = 20
 _POLL_SECONDS = 0.01
 _GRACE_SECONDS = 2
-_SHORTEST_ID = 5
+_SHORTEST_ID = 4
+_STEPS_PER_TURN = 200
+_CHUNK = 1 << 16
 _SAME_CALLS = "A handler must make the same calls in each round, and take values that change from ctx.once."
 
 
@@ -36,8 +38,9 @@ class ReplayMismatch(Exception):
 
 
 class Replay:
-    def __init__(self, steps: list[Step], given: list[Json]) -> None:
-        """`given` holds what the handler gets besides outcomes: its arguments, answers and state."""
+    def __init__(self, steps: list[Step], given: list[Json], state: JsonObject) -> None:
+        """`given` holds what the handler gets besides outcomes: the state as stored, its answers and arguments."""
+        self._state = state
         self._steps = steps
         self._recorded = len(steps)
         self._given = given
@@ -47,12 +50,24 @@ class Replay:
         for index, step in self._pending.items():
             self._by_position[step.position].append(index)
             self._by_inputs[step.name, step.fingerprint or bytes(step.inputs)].append(index)
+        self._states = {step.state for step in steps}
         self.tree = Tree()
         self.has_legacy_steps = "" in self._by_position
         self._visited: set[str] = set()
         self._decoded: dict[int, Json] = {}
+        self.short_ids = ""
+        """The pattern of the short random ids that the handler can generate."""
         self._regenerated: dict[str, tuple[int, volatile.Change]] = {}
-        """The values that replayed writes hold in this run and were not sent with."""
+        """The values that replayed writes hold in this run and were not sent with, by their longest token."""
+        self._replaced: dict[str, tuple[int, volatile.Change]] = {}
+        """The same, by the longest token of the value that was sent."""
+        self._names: dict[int, tuple[Json, Step]] = {}
+        """Those that name something, by identity: two readings of a coarse clock are equal but not the same object."""
+        self._known: set[str] = set()
+        self._indexing = self._index_tokens()
+        self._lock = asyncio.Lock()
+        self._legacy_state: str | None = None
+        """`ctx.state` when a step stored by 0.1.0 was matched with no evidence but its name."""
         longest = max((step.delay + step.duration * step.cancelled for step in steps), default=0)
         self._timeout = _GRACE_SECONDS + 2 * longest
         self._stalled = False
@@ -69,9 +84,14 @@ class Replay:
         Raises ReplayMismatch.
         """
         index = None
+        if self._legacy_state not in (None, wanted.state):
+            raise _ambiguous(wanted)
         if self._pending:
             self._visited.add(wanted.position)
+            await self._share_loop(wanted)
             index = await self._match(wanted, branch, fingerprint, wait)
+        if not self._pending and wanted.keys:
+            self._legacy_state = None
         if index is None:
             if not self.tree.closed:
                 self._check_new(wanted, branch)
@@ -82,7 +102,10 @@ class Replay:
         branch.state_changed = step.writes and bool(step.position) and step.state != wanted.state
         if step.writes and step.position:
             for change in self._changes(index, wanted) or ():
-                self._regenerated[change.new] = index, change
+                self._regenerated[_longest_token(change.new)] = self._replaced[_longest_token(change.old)] = (
+                    index,
+                    change,
+                )
         try:
             await self._await_turn(index)
         except asyncio.CancelledError:
@@ -98,25 +121,45 @@ class Replay:
         for index, step in self._pending.items():
             if (
                 step.may_have_written
-                and not _may_be_skipped(step, state)
+                and (self._legacy_state is not None or not _may_be_skipped(step, state))
                 and not self._is_reachable(index, "busy", "lock", "join")
             ):
                 raise _not_reached(step)
+
+    def keep_names(self, step: Step, inputs: Json) -> None:
+        """Remember the names and ids in a replayed write's inputs that it was not sent with."""
+        sent = bytes(step.inputs)
+        for field, value in volatile.leaves(inputs):
+            is_name = type(value) in (str, int) and volatile.NAME_FIELD.search(field)
+            if is_name and len(str(value)) >= _SHORTEST_ID and encode(value) not in sent:
+                self._names[id(value)] = value, step
 
     def check_values(self, value: Json) -> None:
         """Raise ReplayMismatch if `value` holds a new id in place of the one that a replayed write was sent with."""
         if not self._regenerated:
             return
+        for _, leaf in volatile.leaves(value) if self._names else ():
+            if id(leaf) in self._names:
+                raise _never_sent(self._names[id(leaf)][1])
         text = repr(value)
-        for new, (index, change) in self._regenerated.items():
-            if len(new) < _SHORTEST_ID or new.startswith("0x") or new not in text:
+        for index, change in _occurring(self._regenerated, text):
+            if len(new := change.new) < _SHORTEST_ID or new.startswith("0x"):
+                continue
+            if len(new) < 8 and not re.search(rf"(?<![\d.]){re.escape(new)}(?!\d)", text):
                 continue
             questions = (bytes(step.inputs) for step in self._steps if step.keys)
-            if change.is_unique or any(change.old.encode() in question for question in questions):
-                raise ReplayMismatch(
-                    f"After an answer, the handler went on with a new id or time in place of the one that it had sent"
-                    f" to {self._steps[index].name}, so it stopped. Take such a value from ctx.once."
-                )
+            if new in text and (change.is_unique or any(change.old.encode() in question for question in questions)):
+                raise _never_sent(self._steps[index])
+
+    async def _share_loop(self, wanted: Step) -> None:
+        """Let other requests run during a long replay. Branches queue meanwhile, as thousands can be ready at once."""
+        here = self._by_position.get(wanted.position, ())
+        async with self._lock:
+            if not wanted.keys and all(self._steps[index].inputs != wanted.inputs for index in here):
+                for _ in self._indexing:
+                    await asyncio.sleep(0)
+            if len(self._visited) % _STEPS_PER_TURN == 0:
+                await asyncio.sleep(0)
 
     async def _match(self, wanted: Step, branch: Branch, fingerprint: str, wait: bool) -> int | None:
         if (index := self._match_position(wanted)) is not None:
@@ -168,7 +211,8 @@ class Replay:
         for index in self._by_position.get(wanted.position, ()):
             if index not in self._pending or self._changes(index, wanted) is None:
                 continue
-            if self._steps[index].state != wanted.state and (wanted.writes or wanted.keys):
+            is_other_state = self._steps[index].state != wanted.state and wanted.state in self._states
+            if is_other_state and (wanted.writes or wanted.keys):
                 # The position points to this step, and the state may point to an equal one later in the branch.
                 same_state = (other for other, step in self._pending.items() if step.state == wanted.state)
                 equal = (other for other in same_state if self._changes(other, wanted) is not None)
@@ -185,8 +229,7 @@ class Replay:
             if index in self._pending and (wanted.writes or self._steps[index].stage >= branch.answers):
                 return index
         generated = volatile.possibly_generated(bytes(wanted.inputs).decode())
-        # With state, the handler may have skipped the recorded step and be at the next.
-        if wanted.state or all(map(self._is_known, generated)):
+        if all(map(self._is_known, generated)):
             return None
         sent = {
             field.rpartition(".")[2]: value.casefold()
@@ -197,8 +240,15 @@ class Replay:
             if not step.position and step.name == wanted.name and step.stage >= branch.answers:
                 reply = decode(step.value)
                 echoed = reply.items() if isinstance(reply, dict) else ()
-                if all(sent[key] == text.casefold() for key, text in echoed if key in sent and isinstance(text, str)):
-                    return index
+                agree = [sent[key] == text.casefold() for key, text in echoed if key in sent and isinstance(text, str)]
+                if not all(agree):
+                    continue
+                if wanted.state and wanted.writes and not agree:
+                    # A handler that has skipped this step and is at the next one notes that in its state.
+                    if _without_counters(self._state) != _without_counters(decode(self._given[0])):
+                        return None
+                    self._legacy_state = wanted.state
+                return index
         return None
 
     def _accept_moved(self, index: int, wanted: Step) -> int | None:
@@ -221,13 +271,15 @@ class Replay:
             raise _ambiguous(self._steps[next(self._history(wanted.position))])
         branch.state_changed = False
         if not wanted.writes:
-            branch.diverged |= any(step.name == wanted.name and not step.keys for step in displaced)
+            # The name of a request ends in its path, which may hold a value.
+            name = wanted.name.partition("/")[0]
+            branch.diverged |= any(step.name.partition("/")[0] == name and not step.keys for step in displaced)
             return
-        for index, change in self._regenerated.values():
+        text = bytes(wanted.inputs).decode() if self._replaced else ""
+        for index, change in _occurring(self._replaced, text):
             # What was taken for a random id is data: the handler is at the recorded call only now.
-            step = self._steps[index]
-            is_back = step.name == wanted.name and not change.is_time and change.old.encode() in bytes(wanted.inputs)
-            if is_back and volatile.changes(self._inputs(index), decode(wanted.inputs), step.round_started) is not None:
+            is_back = self._steps[index].name == wanted.name and not change.is_time and change.old in text
+            if is_back and self._compare(index, decode(wanted.inputs), self.short_ids) is not None:
                 raise _changed(wanted)
         for index, step in self._pending.items():
             if not step.may_have_written:
@@ -254,22 +306,33 @@ class Replay:
             return None
         if step.keys or step.inputs == wanted.inputs:
             return []
-        found = volatile.changes(self._inputs(index), inputs or decode(wanted.inputs), step.round_started)
+        # A value that changes along with `ctx.state` may come from there.
+        is_same_state = step.state == wanted.state or all(type(each) is int for each in self._state.values())
+        found = self._compare(index, inputs or decode(wanted.inputs), self.short_ids if is_same_state else "")
         # An id that existed before this run is data, however random it looks.
         return None if found is None or any(not c.is_time and self._is_known(c.new) for c in found) else found
 
-    def _inputs(self, index: int) -> Json:
+    def _compare(self, index: int, inputs: Json, short_ids: str) -> list[volatile.Change] | None:
+        step = self._steps[index]
         if index not in self._decoded:
-            self._decoded[index] = decode(self._steps[index].inputs)
-        return self._decoded[index]
+            self._decoded[index] = decode(step.inputs)
+        return volatile.changes(self._decoded[index], inputs, step.round_started, short_ids)
 
-    def _is_known(self, token: str) -> bool:
-        return len(token) >= _SHORTEST_ID and not token.startswith("0x") and token.encode() in self._known
+    def _is_known(self, value: str) -> bool:
+        for _ in self._indexing:
+            pass
+        is_id = len(value) >= _SHORTEST_ID and not value.startswith("0x")
+        return is_id and self._known.issuperset(volatile.tokens(value))
 
-    @cached_property
-    def _known(self) -> bytes:
+    def _index_tokens(self) -> Iterator[None]:
+        """Collect the tokens that existed before this run. Yields between chunks."""
         recorded = [(step.inputs, step.value) for step in self._steps[: self._recorded] if not step.keys]
-        return msgspec.json.encode([self._given, recorded], enc_hook=repr)
+        data = msgspec.json.encode([self._given, recorded], enc_hook=repr)
+        for start in range(0, len(data), _CHUNK):
+            if start:
+                yield
+            # The overlap keeps a token at the boundary whole.
+            self._known.update(volatile.tokens(data[start : start + _CHUNK + 256].decode(errors="replace")))
 
     def _history(self, position: str) -> Iterator[int]:
         """Yield the steps that led to a position, the latest first."""
@@ -318,12 +381,15 @@ class Replay:
         await turn.wait()
 
     async def _schedule(self) -> None:
-        turns = 0
+        turns, progressed = 0, self._progressed
         while self._ready:
+            # Looking for a busy branch among thousands is slow, and needless while steps are being matched.
+            is_matching, progressed = progressed != self._progressed or self._lock.locked(), self._progressed
             (begun, _), *_ = self._ready[0]
             # No step takes longer than it first did, or a timeout around it could expire.
             overdue = turns >= _TURNS and (
-                not self.tree.is_busy() or min(deadline for _, _, deadline, _ in self._ready) <= time.monotonic()
+                not (is_matching or self.tree.is_busy())
+                or min(deadline for _, _, deadline, _ in self._ready) <= time.monotonic()
             )
             if overdue or next(iter(self._pending), begun) >= begun:
                 heapq.heappop(self._ready)[3].set()
@@ -342,6 +408,28 @@ def _waiting(branch: Branch) -> Iterator[None]:
         yield
     finally:
         branch.waiting -= 1
+
+
+def _longest_token(value: str) -> str:
+    return max(volatile.tokens(value), key=len, default=value)
+
+
+def _occurring(changes: dict[str, tuple[int, volatile.Change]], text: str) -> list[tuple[int, volatile.Change]]:
+    """Return the changes whose tokens a text holds, by a search for each if they are few."""
+    if len(changes) < 100:
+        return [change for token, change in changes.items() if token in text]
+    return [changes[token] for token in volatile.tokens(text) if token in changes]
+
+
+def _without_counters(state: JsonObject) -> JsonObject:
+    return {key: value for key, value in state.items() if type(value) is not int}
+
+
+def _never_sent(step: Step) -> ReplayMismatch:
+    return ReplayMismatch(
+        f"After an answer, the handler went on with a new id or time in place of the one that it had sent to"
+        f" {step.name}, so it stopped. Take such a value from ctx.once."
+    )
 
 
 def _may_be_skipped(step: Step, state: str) -> bool:

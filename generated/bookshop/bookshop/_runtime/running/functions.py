@@ -15,7 +15,7 @@ from ..errors import RpcError, ToolError
 from ..handler import Context, python_name
 from ..rounds.branches import tracking_tasks
 from ..rounds.dialogue import InputRequired
-from ..rounds.journal import Stopped
+from ..rounds.journal import Journal, Stopped
 
 log = logging.getLogger("mcp.handler")
 
@@ -74,10 +74,11 @@ class Functions:
                 raise ToolError(f'{tool.name} does not take the argument "{name[:100]}". Leave it out.')
             taken.add(keyword)
 
-    async def call(self, name: str, context: Context, arguments: JsonObject) -> Json:
+    async def call(self, name: str, context: Context, arguments: JsonObject, journal: Journal) -> Json:
         with reported(name), tracking_tasks():
+            journal.add_handler(handler := getattr(self._module, name))
             keywords = {python_name(key): value for key, value in arguments.items()}
-            return await self.run(partial(getattr(self._module, name), context, **keywords))
+            return await self.run(partial(handler, context, **keywords))
 
     async def run(self, function: Callable[[], Json]) -> Json:
         """A plain function runs in a thread."""

@@ -7,8 +7,10 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ..declarations import JsonObject, Operation, Poll
 from ..json_codec import decode
+from ..offload import compute, is_heavy, leave_loop
 from ..results.documents import Document, opener
 from ..results.expressions import ExpressionError, search
+from ..results.media import Payload
 from ..results.replies import Page
 from ..results.status import absolute
 from ..upstream.messages import Request
@@ -18,18 +20,20 @@ from ..upstream.upstreams import Upstreams
 _POINTERS = ("operation-location", "location", "content-location")
 
 
-def poll_request(upstreams: Upstreams, tool: Operation, poll: Poll, poller: Operation, first: Page) -> Request | None:
+async def poll_request(
+    upstreams: Upstreams, tool: Operation, poll: Poll, poller: Operation, first: Page
+) -> Request | None:
     """None where the reply does not tell. Raises ToolError where it tells of something that cannot be requested."""
     link = next((absolute(first.reply, url) for name in _POINTERS if (url := first.reply.headers.get(name))), None)
     required = poller.input.get("required", ())
-    fields = _fields(first)
+    stated, fields = await compute(_read_fields, poll, poller, first.payload)
     sent = _by_wire_name(tool, first.arguments)
     by_name = _matched(poller, first.arguments | sent) | _matched(poller, fields)
     arguments = (
         {name: value for name, value in by_name.items() if name in required}
         | _shared(tool, poller, sent)
         | (_from_link(poller, link) if link else {})
-        | dict(_stated(poll, first))
+        | stated
     )
     missing = [name for name in required if name not in arguments]
     if not missing and (required or not link):
@@ -41,10 +45,17 @@ def poll_request(upstreams: Upstreams, tool: Operation, poll: Poll, poller: Oper
     return None
 
 
-def _fields(first: Page) -> JsonObject:
-    members = first.payload.members if isinstance(first.payload, Document) else {}
-    scalars = {name: decode(member) for name, member in members.items() if opener(member) not in b"[{"}
-    return {name: value for name, value in scalars.items() if isinstance(value, str | int)}
+def _read_fields(poll: Poll, poller: Operation, payload: Payload | None) -> tuple[JsonObject, JsonObject]:
+    """Give the values of `poll.arguments` in a reply, and those of its scalars that could be the poller's arguments."""
+    if not isinstance(payload, Document):
+        return {}, {}
+    if is_heavy(payload.data):
+        leave_loop()
+    names = {"id", *map(_plain, (*poller.input.get("properties", ()), *(each.name for each in poller.parameters)))}
+    members = ((name, member) for name, member in payload.members.items() if _plain(name) in names)
+    scalars = {name: decode(member) for name, member in members if opener(member) not in b"[{"}
+    fields = {name: value for name, value in scalars.items() if isinstance(value, str | int)}
+    return dict(_stated(poll, payload)), fields
 
 
 def _by_wire_name(tool: Operation, arguments: JsonObject) -> JsonObject:
@@ -81,12 +92,11 @@ def _from_link(poller: Operation, link: str) -> JsonObject:
     return {}
 
 
-def _stated(poll: Poll, first: Page) -> Iterator[tuple[str, object]]:
-    if isinstance(first.payload, Document):
-        for name, expression in poll.arguments.items():
-            with suppress(ExpressionError):
-                if (value := decode(search(expression, first.payload.data))) is not None:
-                    yield name, value
+def _stated(poll: Poll, document: Document) -> Iterator[tuple[str, object]]:
+    for name, expression in poll.arguments.items():
+        with suppress(ExpressionError):
+            if (value := decode(search(expression, document.data))) is not None:
+                yield name, value
 
 
 def _plain(name: str) -> str:

@@ -52,7 +52,7 @@ class Polling:
         poller, pause = self._pollers[poll.operation], 0.0
         if (asking := call.poll if call else None) is None:
             first = await get_page(self._upstreams, tool, caller, arguments, request)
-            if (asking := self._locate(tool, poll, poller, first)) is None:
+            if (asking := await self._locate(tool, poll, poller, first)) is None:
                 return tool, first
             pause = retry_seconds(first.reply.headers.get("retry-after"))
             if call and call.keep_poll:
@@ -67,15 +67,16 @@ class Polling:
             raise ToolError(f"The API reports that the job failed.{await compute(_excerpt, shown, page)}")
         return shown, page
 
-    def _locate(self, tool: Operation, poll: Poll, poller: Operation, first: Page) -> Request | None:
+    async def _locate(self, tool: Operation, poll: Poll, poller: Operation, first: Page) -> Request | None:
         """None where the API did the work at once: it did not answer 202, and names no job."""
         try:
-            asking = poll_request(self._upstreams, tool, poll, poller, first)
+            asking = await poll_request(self._upstreams, tool, poll, poller, first)
         except ToolError as error:
-            raise ToolError(f"{_ACCEPTED}, but it cannot be followed. {error}{_excerpt(tool, first)}") from None
+            excerpt = await compute(_excerpt, tool, first)
+            raise ToolError(f"{_ACCEPTED}, but it cannot be followed. {error}{excerpt}") from None
         if asking is None and first.reply.status == 202:
             cause = f"its reply does not give the arguments of {poller.name}; the manifest's task.arguments can"
-            raise ToolError(f"{_ACCEPTED}, but {cause}.{_excerpt(tool, first)}")
+            raise ToolError(f"{_ACCEPTED}, but {cause}.{await compute(_excerpt, tool, first)}")
         return asking
 
     async def _follow(
@@ -144,4 +145,5 @@ def _excerpt(tool: Operation, page: Page) -> str:
         return ""
     if payload is None or isinstance(payload, Binary):
         return ""
-    return f" Its reply: {cut_text(mask_text(page.reply.secrets, payload.text[:MAX_PAGE]), MAX_ERROR_BODY)}"
+    text = mask_text(page.reply.secrets, payload.text[:MAX_PAGE], strict=True)
+    return f" Its reply: {cut_text(text, MAX_ERROR_BODY)}"

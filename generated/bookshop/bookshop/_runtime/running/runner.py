@@ -147,7 +147,7 @@ class Runner:
         journal = call.dialogue.journal
         journal.given.append(arguments)
         request_secrets.set(partial(self._upstreams.secrets, call.caller))
-        value = await self._functions.call(function, Context(self, call), arguments)
+        value = await self._functions.call(function, Context(self, call), arguments, journal)
         journal.check_values(value)
         return value
 
@@ -159,7 +159,7 @@ class Runner:
         if not isinstance(tool, Handler):
             return await self._step(job, call)
         inner = msgspec.structs.replace(call, confirmed=call.confirmed or tool.confirm is not None)
-        return await self._functions.call(tool.function, Context(self, inner), job.arguments)
+        return await self._functions.call(tool.function, Context(self, inner), job.arguments, call.dialogue.journal)
 
     async def request(self, api: str, request: AdhocRequest, call: Call) -> Json:
         names = [each.name for each in self._server.apis]
@@ -235,7 +235,7 @@ class Runner:
             value = ToolResult([item if isinstance(item, Block) else text(spelled(item)) for item in value])
         secrets = self._upstreams.secrets(caller)
         if isinstance(value, ToolResult):
-            return masked_result(value, secrets)
+            return await compute(masked_result, value, secrets)
         return await compute(handler_result, as_payload(value), self._settings, secrets, not tool.hints.read_only)
 
 

@@ -50,13 +50,23 @@ def _routers(scope: Scope) -> Iterator[object]:
     while router is not None and router is not innermost:
         yield router
         probe = probe or {**scope, "root_path": scope.get("app_root_path", "")}
-        mounts, router = [each for each in getattr(router, "routes", ()) if isinstance(each, Mount | Host)], None
-        for mount in mounts:
+        mounts, router = _mounts(getattr(router, "routes", ())), None
+        for mount, included in mounts:
             match, child = mount.matches(probe)
             if match is Match.FULL:
+                yield from included
                 probe, router = {**probe, **child}, _router_of(mount.app)
                 break
     yield innermost
+
+
+def _mounts(routes: Sequence[Any], included: Sequence[object] = ()) -> Iterator[tuple[Mount | Host, Sequence[object]]]:
+    """List the mounts, also those of included routers, each with what its inclusion depends on."""
+    for each in routes:
+        if hasattr(each, "effective_candidates"):
+            yield from _mounts(each.effective_candidates(), (each.include_context, each.original_router))
+        elif isinstance(mount := getattr(each, "starlette_route", each), Mount | Host):
+            yield mount, included
 
 
 def _router_of(app: object) -> object:

@@ -11,7 +11,7 @@ from .addresses import Bases
 from .client import Client
 from .oauth import Tokens
 from .proofs import Proof, operator_headers, present, together
-from .secret_detection import has_secret_name, looks_generated, secrets_in_path
+from .secret_detection import secrets_in_fixed, secrets_in_path
 from .variables import HEADERS, in_effect, operations_of, preferred
 
 _GRANT_VARIABLES = ("CLIENT_ID", "CLIENT_SECRET", "REFRESH_TOKEN")
@@ -119,9 +119,7 @@ class Credentials:
 def _fixed_secrets(server: Server, api: Api) -> list[Secret]:
     """Find the credentials among the values that a manifest fixes."""
     fixed = {pair for each in operations_of(server, api) for pair in each.fixed.items() if isinstance(pair[1], str)}
-    # A bare `key` is as often a project's or a setting's.
-    named = ((name, value) for name, value in fixed if has_secret_name(name))
-    return [Secret(value, name) for name, value in named if name.lower() != "key" or looks_generated(value)]
+    return [secret for name, value in fixed for secret in secrets_in_fixed(name, value)]
 
 
 def _misfit(credential: str, scheme: Scheme) -> int:
