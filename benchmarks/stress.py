@@ -13,7 +13,7 @@ from harness.readings import peak_rss_mb, rss_mb
 from harness.tables import print_table, target
 from harness.upstream import item, running_api
 
-from mcpgen.runtime.production.process import allow_many_connections
+from mcpgen.runtime.server.process import allow_many_connections
 from support.client import text_of
 from support.servers import build, running
 

@@ -3,7 +3,10 @@
 import asyncio
 import base64
 
-from mcpgen.runtime.handler import Context, Json, ToolError, UpstreamError
+from mcpgen.runtime.handler import Context
+from mcpgen.runtime.handler import Json
+from mcpgen.runtime.handler import ToolError
+from mcpgen.runtime.handler import UpstreamError
 
 
 async def read_issue(ctx: Context, owner: str, repo: str, number: int) -> Json:

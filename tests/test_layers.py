@@ -8,17 +8,15 @@ from support.shared import ROOT
 PACKAGE = ROOT / "generator" / "mcpgen"
 LAYERS = [
     "runtime",
-    "findings",
-    "report",
-    "read",
+    "diagnostics",
+    "loader",
     "model",
     "openapi",
     "manifest",
-    "suite",
+    "testgen",
     "emit",
-    "changes",
+    "contract_diff",
     "cost",
-    "dry_run",
     "compiler",
     "preview",
     "cli",
@@ -46,10 +44,15 @@ def test_imports_run_one_way():
     assert [edge for edge in edges if LAYERS.index(edge[0]) < LAYERS.index(edge[1])] == []
 
 
+def part_of(names):
+    """The runtime's package or module. The protocol's methods lie above what they call, and its messages below."""
+    return "methods" if names[:2] == ["protocol", "methods"] else names[0]
+
+
 def test_the_runtimes_packages_form_no_cycle():
     needs = defaultdict(set)
     for path in (PACKAGE / "runtime").rglob("*.py"):
-        source = path.relative_to(PACKAGE).parts[1].removesuffix(".py")
-        needs[source] |= {target[2] for target in imports(path) if target[0] == "mcpgen"} - {source}
+        source = part_of(list(path.relative_to(PACKAGE / "runtime").with_suffix("").parts))
+        needs[source] |= {part_of(target[2:]) for target in imports(path) if target[0] == "mcpgen"} - {source}
     order = list(TopologicalSorter(needs).static_order())
-    assert order.index("declarations") < order.index("service") < order.index("app")
+    assert order.index("results") < order.index("execution") < order.index("methods") < order.index("server")

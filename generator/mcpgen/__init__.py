@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .changes.change import Change, Diff, Impact
     from .compiler import Build, Check, Compilation, Options, build, check, compile_spec, diff, drift
-    from .findings import Finding, Severity, SpecError
+    from .contract_diff.changes import Change, Diff, Impact
+    from .diagnostics import Finding, Severity, SpecError
 
 __all__ = [
     "Build",
@@ -32,5 +32,7 @@ if not TYPE_CHECKING:
         """Imports on first use, so that neither `mcpgen --help` nor `mcpgen.runtime` loads the compiler."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        modules = (import_module(module, __name__) for module in (".findings", ".changes.change", ".compiler"))
+        modules = (
+            import_module(module, __name__) for module in (".diagnostics", ".contract_diff.changes", ".compiler")
+        )
         return next(getattr(module, name) for module in modules if hasattr(module, name))

@@ -7,22 +7,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias, TypedDict, Unpack
 
-from .changes.change import Change, Diff, Impact
-from .emit.build_options import OPTIONS, missing_options
+from .contract_diff.changes import Change, Diff, Impact
+from .diagnostics import Finding, Findings, Place, Severity, SpecError
 from .emit.lock import BuildOptions, Lock
 from .emit.output import Difference, compare, create_file, write
+from .emit.rebuild import OPTIONS, missing_options
 from .emit.render import render
 from .emit.templates import files_under
-from .findings import Finding, Findings, Place, Severity, SpecError
-from .manifest.project import is_manifest, lower_manifest
+from .loader.input_limits import deep_recursion
+from .loader.locations import Address
+from .loader.node import BrokenRef, Node
+from .loader.reader import Reader
+from .manifest import is_manifest, lower_manifest
 from .model import Project
-from .openapi.entries import find_entries
-from .openapi.project import lower_openapi
-from .openapi.select import Filter, Selection
-from .read.addresses import Address
-from .read.limits import deep_recursion
-from .read.node import BrokenRef, Node
-from .read.reader import Reader
+from .openapi.lowering import lower_openapi
+from .openapi.operations import Filter, Selection, find_entries
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -135,8 +134,7 @@ def drift(
 
 def diff(old: Location, new: Location, **options: Unpack[Options]) -> Diff:
     """What changes for callers when the server of `new` replaces that of `old`. Raises SpecError."""
-    from .changes.contract import compare_servers
-    from .changes.usages import compare_usages
+    from .contract_diff.contract import compare_servers, compare_usages
 
     compilations = [compile_spec(spec, **options) for spec in (old, new)]
     before, after = (each.project for each in compilations)
@@ -191,7 +189,7 @@ def _documents(root: Node, project: Project | None) -> Iterable[Node]:
 
 def _validate(document: Node, project: Project | None, findings: Findings) -> None:
     # The validator is slow to import, and a plain build does without it.
-    from .openapi.validation import validate
+    from .openapi.conformance import validate
 
     found = Findings()
     found.extend(findings)

@@ -7,13 +7,13 @@ from math import ceil
 
 import msgspec
 
-from .report import counted
+from .diagnostics import counted
 from .runtime.caller import LOCAL
 from .runtime.catalog.catalog import Catalog, Kind
 from .runtime.catalog.definition import DESCRIBE, Describer
 from .runtime.declarations import JsonObject, Server
-from .runtime.prose import clip, size
 from .runtime.settings import Settings
+from .runtime.text import clip, json_size
 
 BYTES_PER_TOKEN = 4
 """Tokenizers differ, and each needs a download. This is the usual rule of thumb for English and JSON."""
@@ -95,7 +95,7 @@ def render_cost(cost: CatalogCost, rows: int = 8) -> str:
 
 
 def tokens_in(definition: JsonObject) -> int:
-    return ceil(size(definition) / BYTES_PER_TOKEN)
+    return ceil(json_size(definition) / BYTES_PER_TOKEN)
 
 
 def _by_tag(tools: Sequence[ToolCost]) -> tuple[TagCost, ...]:

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import UNSET
 
-from .read.node import Node
+from .loader.node import Node
 from .runtime.declarations import File, Json, JsonObject, Server, Tool
 
 

@@ -5,10 +5,10 @@ import pytest
 from jsonschema_rs import Draft202012Validator
 
 from mcpgen.runtime.catalog.definition import Describer
-from mcpgen.runtime.catalog.outline import outlines
 from mcpgen.runtime.declarations import DELETES, READS, WRITES, Operation, Tool
-from mcpgen.runtime.prose import size
-from mcpgen.runtime.schemas import mirrored, standalone
+from mcpgen.runtime.schemas.outline import outlines
+from mcpgen.runtime.schemas.walk import mirrored, standalone
+from mcpgen.runtime.text import json_size
 
 STRING = {"type": "string"}
 
@@ -66,7 +66,7 @@ def test_a_long_enum_keeps_a_sample():
 def test_no_tool_passes_16_kb(arguments, text):
     tool = Tool(name="op", description=text, input=takes(**{f"a{n}": ref("Top") for n in range(arguments)}))
     lean = definition(tool, HEAVY)
-    assert size(lean) <= 16_000
+    assert json_size(lean) <= 16_000
     assert lean.get("description", "") == text or lean["description"].endswith("[shortened]")
     assert Describer(HEAVY).whole(tool).get("description", "") == text
 

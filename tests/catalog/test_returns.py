@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from mcpgen.findings import Findings
-from mcpgen.openapi.returns import returned_kinds
-from mcpgen.read.reader import Reader
+from mcpgen.diagnostics import Findings
+from mcpgen.loader.reader import Reader
+from mcpgen.openapi.responses import returned_kinds
 
 
 def ref(name):

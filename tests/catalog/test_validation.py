@@ -1,8 +1,8 @@
 import pytest
 
-from mcpgen.runtime.catalog.validation import Validators
 from mcpgen.runtime.declarations import Field, FormBody, JsonBody, Operation, QueryParam, Tool
 from mcpgen.runtime.errors import ToolError
+from mcpgen.runtime.schemas.validation import Validators
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 

@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from mcpgen.cli.questions import answer
+from mcpgen.cli.call import answer
 from mcpgen.runtime.declarations import Confirm, Field, FormBody, HeaderParam, JsonBody, Operation, QueryParam, XmlBody
 from mcpgen.runtime.errors import RpcError
 from mcpgen.runtime.handler import form
 from mcpgen.runtime.json_codec import canonical, decode, decode_for_handler, encode
-from mcpgen.runtime.protocol.mirrors import check_param_header
+from mcpgen.runtime.protocol.request import check_param_header
 from support.client import accept, envelope, mirrored_headers, text_of
 from support.pets import arguments, with_handlers, with_tools
 from support.upstream import Answer

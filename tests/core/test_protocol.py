@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpgen.runtime.nesting import nests_deeper
+from mcpgen.runtime.json_codec import nests_deeper
 from support.client import PREFIX, VERSION, Client, envelope, mirrored_headers, text_of
 from support.pets import PETS
 from support.servers import serving

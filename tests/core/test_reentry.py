@@ -11,11 +11,11 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from mcpgen.runtime.elicitation.branches import tracking_tasks
+from mcpgen.runtime.elicitation.dialogue import Dialogue, Record
 from mcpgen.runtime.errors import FORBIDDEN, RpcError
+from mcpgen.runtime.execution import handlers
 from mcpgen.runtime.handler import ToolError, form
-from mcpgen.runtime.rounds.branches import tracking_tasks
-from mcpgen.runtime.rounds.dialogue import Dialogue, Record
-from mcpgen.runtime.running import functions
 from support.client import FORMS, YES, accept, text_of
 from support.pets import with_handlers
 from support.upstream import Answer
@@ -210,7 +210,7 @@ def test_blocking_handlers_cannot_take_the_threads_that_they_wait_for(start, mon
     def outer(ctx):
         return ctx.wait(ctx.once(abs, -1))
 
-    monkeypatch.setattr(functions, "_THREADS", 1)
+    monkeypatch.setattr(handlers, "_THREADS", 1)
     assert start(*with_handlers(outer)).call("outer")["structuredContent"] == 1
 
 

@@ -16,14 +16,13 @@ from types import SimpleNamespace
 import pytest
 from msgspec import Raw
 
+from mcpgen.runtime.elicitation import journal
+from mcpgen.runtime.elicitation.branches import Step, tracking_tasks
+from mcpgen.runtime.elicitation.dialogue import Dialogue, Record
+from mcpgen.runtime.elicitation.questions import confirmation
+from mcpgen.runtime.elicitation.request_state import RequestStates
+from mcpgen.runtime.elicitation.volatile import changes, short_id_pattern
 from mcpgen.runtime.handler import ToolError, ToolResult, text
-from mcpgen.runtime.rounds import journal
-from mcpgen.runtime.rounds.branches import tracking_tasks
-from mcpgen.runtime.rounds.dialogue import Dialogue, Record
-from mcpgen.runtime.rounds.questions import confirmation
-from mcpgen.runtime.rounds.states import States
-from mcpgen.runtime.rounds.steps import Step
-from mcpgen.runtime.rounds.volatile import changes, short_id_pattern
 from support.client import FORMS, YES, accept, events, text_of
 from support.pets import with_handlers
 from support.tasks import TaskClient
@@ -65,7 +64,7 @@ def pay(ctx, to=None, **more):
 @pytest.fixture
 def clock(monkeypatch):
     frozen = SimpleNamespace(**vars(time) | {"time": lambda: NOW, "monotonic": lambda: 86_000.5})
-    monkeypatch.setattr("mcpgen.runtime.rounds.volatile.time", frozen)
+    monkeypatch.setattr("mcpgen.runtime.elicitation.volatile.time", frozen)
 
 
 def iso(seconds):
@@ -564,7 +563,7 @@ def test_a_fault_in_the_server_after_a_write_names_it(start, monkeypatch):
         await ctx.call("addPet", name="Rex")
         return ToolResult([text("a"), object()])
 
-    monkeypatch.setattr(States, "issue", exhausted)
+    monkeypatch.setattr(RequestStates, "issue", exhausted)
     client = start(*with_handlers(asks, unsendable))
     assert all("already called addPet" in text_of(client.call(name)) for name in ("asks", "unsendable"))
 

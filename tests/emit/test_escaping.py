@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpgen.emit import escaping
-from mcpgen.emit.documents import json_document
-from mcpgen.emit.literals import literal
-from mcpgen.emit.names import constant_names, module_names
+from mcpgen.emit.literals import json_document, literal
+from mcpgen.emit.modules import constant_names, module_names
 
 TEXT = st.text(st.sampled_from("\"'\\\n\r\0 {}#\u202e\u2028\ud800é漢😀") | st.characters(codec="utf-8"), max_size=200)
 JSON = st.recursive(

@@ -1,10 +1,9 @@
 import pytest
 
 import mcpgen
-from mcpgen.emit.handlers import relocate_imports
+from mcpgen.diagnostics import SpecError
 from mcpgen.emit.output import write
-from mcpgen.emit.render import render
-from mcpgen.findings import SpecError
+from mcpgen.emit.render import relocate_imports, render
 from mcpgen.runtime.declarations import File
 from support.emitted import check_with_ruff, imported, project
 

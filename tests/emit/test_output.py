@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from mcpgen.diagnostics import SpecError
 from mcpgen.emit.output import compare, write
-from mcpgen.findings import SpecError
 from support.emitted import contents
 
 OLD = {"same.txt": b"same\n", "a/changed.py": b"x = 1\n", "b/c/stale.py": b"stale\n"}

@@ -10,10 +10,10 @@ from importlib.metadata import packages_distributions
 import msgspec
 import pytest
 
-from mcpgen.emit.home import RUNTIME
 from mcpgen.emit.output import compare, write
+from mcpgen.emit.packaging import RUNTIME
 from mcpgen.emit.render import render
-from mcpgen.runtime import declarations as d
+from mcpgen.runtime import declarations
 from mcpgen.runtime.settings import Settings
 from support.client import envelope
 from support.emitted import check_with_ruff, imported, operation, project, run_python
@@ -35,13 +35,27 @@ def awkward_project(seed):
             title=text(),
             description=text(),
             tag=rng.choice([*TAGS, text()]),
-            hints=rng.choice([d.READS, d.WRITES, d.REPLACES, d.DELETES, d.Hints(open_world=False)]),
-            confirm=rng.choice([None, d.Confirm(), d.Confirm(message=text(), expires=1e16)]),
+            hints=rng.choice(
+                [
+                    declarations.READS,
+                    declarations.WRITES,
+                    declarations.REPLACES,
+                    declarations.DELETES,
+                    declarations.Hints(open_world=False),
+                ]
+            ),
+            confirm=rng.choice([None, declarations.Confirm(), declarations.Confirm(message=text(), expires=1e16)]),
             scopes=(text(),),
             input={"type": "object", "description": text(), "properties": {text(): {"const": 2**70}}},
             output=rng.choice([None, {}, {"title": text()}]),
-            parameters=tuple(d.QueryParam(text(), "a", explode=False) for _ in range(rng.randrange(3))),
-            body=rng.choice([None, d.JsonBody(fields=(d.Field(text()),)), d.XmlBody(layout={"xml": {"name": "a"}})]),
+            parameters=tuple(declarations.QueryParam(text(), "a", explode=False) for _ in range(rng.randrange(3))),
+            body=rng.choice(
+                [
+                    None,
+                    declarations.JsonBody(fields=(declarations.Field(text()),)),
+                    declarations.XmlBody(layout={"xml": {"name": "a"}}),
+                ]
+            ),
             security=rng.choice([None, (), ((),), ((text(),),)]),
             fixed={text(): [text(), None, 1.5, {"a": True}]},
         )
@@ -51,13 +65,21 @@ def awkward_project(seed):
         title=text(),
         version=text(),
         instructions=text(),
-        apis=(d.Api(base_url="http://127.0.0.1:9/" + text(), schemes=(d.ApiKey(text(), parameter=text()),)),),
+        apis=(
+            declarations.Api(
+                base_url="http://127.0.0.1:9/" + text(), schemes=(declarations.ApiKey(text(), parameter=text()),)
+            ),
+        ),
         internal=(tool("second"), tool("first")),
         resources=tuple(
-            d.Resource(name=name, uri=f"a://{text()}", file=d.File(file, rng.randbytes(9)))
+            declarations.Resource(name=name, uri=f"a://{text()}", file=declarations.File(file, rng.randbytes(9)))
             for name, file in [("nul", "../a.md"), ("Notes", "a.py"), ("notes", text())]
         ),
-        prompts=(d.Prompt(name=text(), text=text(), arguments=(d.PromptArgument("a", choices=(text(),)),)),),
+        prompts=(
+            declarations.Prompt(
+                name=text(), text=text(), arguments=(declarations.PromptArgument("a", choices=(text(),)),)
+            ),
+        ),
         definitions={"A": {"description": text()}},
     )
 
@@ -94,7 +116,9 @@ def test_a_server_with_nothing_in_it_is_a_package_too(tmp_path):
 
 def test_a_tool_reads_as_a_declaration():
     schema = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
-    tool = operation("getInvoice", tag="Invoices", input=schema, path="/invoices/{id}", parameters=(d.PathParam("id"),))
+    tool = operation(
+        "getInvoice", tag="Invoices", input=schema, path="/invoices/{id}", parameters=(declarations.PathParam("id"),)
+    )
     expected = """
 GET_INVOICE = Operation(
     name="getInvoice",
@@ -120,7 +144,11 @@ def test_stdio_answers_without_fastapi_or_mcpgen_and_causes_no_drift(tmp_path):
 
 
 def test_the_readme_and_the_env_file_name_every_setting():
-    files = render(project(operation("listThings", task=True), apis=(d.Api(schemes=(d.Bearer("api-token"),)),)))
+    files = render(
+        project(
+            operation("listThings", task=True), apis=(declarations.Api(schemes=(declarations.Bearer("api-token"),)),)
+        )
+    )
     readme, env = files["README.md"].decode(), files[".env.example"].decode()
     for variable in ("MCP_UPSTREAM_URL", "MCP_AUTH_API_TOKEN", *(each.variable for _, each in Settings.table())):
         assert f"| `{variable}` |" in readme

@@ -3,11 +3,11 @@ import re
 
 import pytest
 
+from mcpgen.diagnostics import SpecError
 from mcpgen.emit.context import Context
 from mcpgen.emit.output import write
 from mcpgen.emit.render import render
 from mcpgen.emit.templates import builtin_templates, copy_template
-from mcpgen.findings import SpecError
 from support.client import Client
 from support.emitted import check_with_ruff, operation, project
 from support.servers import running

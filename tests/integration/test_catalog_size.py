@@ -8,8 +8,8 @@ from jsonschema_rs import Draft202012Validator
 from mcpgen.compiler import compile_spec
 from mcpgen.runtime.caller import LOCAL
 from mcpgen.runtime.catalog.catalog import Catalog
-from mcpgen.runtime.prose import size
 from mcpgen.runtime.settings import Settings
+from mcpgen.runtime.text import json_size
 from support.shared import SHARED
 
 # Bytes of the tool lists of FastMCP 4.2.12, from benchmarks/catalog_size.py, for the documents that it loads.
@@ -54,17 +54,17 @@ def pairs(catalogs):
 
 
 def test_full_catalogs_take_a_quarter_of_fastmcp_s_bytes(catalogs):
-    assert sum(size(catalogs[name][1]) for name in FASTMCP) <= sum(FASTMCP.values()) / 4
+    assert sum(json_size(catalogs[name][1]) for name in FASTMCP) <= sum(FASTMCP.values()) / 4
 
 
 def test_search_catalogs_stay_under_1000_tokens(catalogs):
-    assert max(size(listing(server, "search")) for server, _ in catalogs.values()) < 3000
+    assert max(json_size(listing(server, "search")) for server, _ in catalogs.values()) < 3000
 
 
 def test_descriptions_are_kept(catalogs):
     for tool, lean in pairs(catalogs):
         text = lean.get("description", "")
-        if size(tool.description) > 14_000 and text.endswith("[shortened]"):
+        if json_size(tool.description) > 14_000 and text.endswith("[shortened]"):
             assert tool.description[:10_000] in text, tool.name
         else:
             assert tool.description in text, tool.name
@@ -74,9 +74,9 @@ def test_descriptions_are_kept(catalogs):
 
 def test_only_top_level_arguments_take_a_tool_past_16_kb(catalogs):
     for tool, lean in pairs(catalogs):
-        if size(lean) > 16_000:
+        if json_size(lean) > 16_000:
             arguments = lean["inputSchema"]["properties"]
-            assert size(arguments) > 16_000, tool.name
+            assert json_size(arguments) > 16_000, tool.name
             assert "$defs" not in lean["inputSchema"]
             assert not any("properties" in each for each in arguments.values()), tool.name
 

@@ -6,11 +6,11 @@ import jsonschema_rs
 import pytest
 import regress
 
-from mcpgen.findings import Findings
-from mcpgen.openapi.project import lower_openapi
-from mcpgen.openapi.select import Selection
-from mcpgen.read.reader import Reader
-from mcpgen.runtime.schemas import children, ref_steps
+from mcpgen.diagnostics import Findings
+from mcpgen.loader.reader import Reader
+from mcpgen.openapi.lowering import lower_openapi
+from mcpgen.openapi.operations import Selection
+from mcpgen.runtime.schemas.walk import children, ref_steps
 from support.corpus import DOCUMENTS
 
 

@@ -9,10 +9,10 @@ from support.shared import ROOT, SHARED
 from support.suites import run_suite
 
 DOCUMENTS = [
-    ROOT / "tests/suite/depot.yaml",
+    ROOT / "tests/testgen/depot.yaml",
     *(SHARED / "corpus" / name for name in ("petstore.yaml", "paypal-invoicing.json", "xero-files.yaml")),
 ]
-EVERY_FEATURE = ROOT / "tests/suite/front.yaml"
+EVERY_FEATURE = ROOT / "tests/testgen/front.yaml"
 OF_EACH_KIND = {"declarations": 6, "runtime": 3}
 
 

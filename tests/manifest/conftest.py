@@ -7,9 +7,9 @@ from types import ModuleType
 import pytest
 
 from mcpgen.compiler import compile_spec
-from mcpgen.findings import Severity, SpecError
-from mcpgen.runtime.local import LocalClient
-from mcpgen.runtime.service import Service
+from mcpgen.diagnostics import Severity, SpecError
+from mcpgen.runtime.server.local import LocalClient
+from mcpgen.runtime.server.service import Service
 from mcpgen.runtime.settings import Settings
 
 HEAD = "mcpgen: 1\nname: shop\n"

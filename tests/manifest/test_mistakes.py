@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mcpgen.compiler import compile_spec
-from mcpgen.findings import SpecError
+from mcpgen.diagnostics import SpecError
 
 TOOL_MISTAKES = {
     "{operaton: listOrders}": 'unknown key "operaton" | did you mean "operation"?',

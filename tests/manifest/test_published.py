@@ -10,12 +10,12 @@ import pytest
 import yaml
 
 from mcpgen.compiler import check, compile_spec
-from mcpgen.findings import Findings
-from mcpgen.manifest.editor_schema import json_schema
+from mcpgen.diagnostics import Findings
+from mcpgen.loader.reader import Reader
+from mcpgen.manifest.decoding import json_schema
 from mcpgen.manifest.format import SCHEMA_KEYWORDS
 from mcpgen.manifest.starter import starter
-from mcpgen.openapi.description import Description
-from mcpgen.read.reader import Reader
+from mcpgen.openapi.lowering import Description
 from support.upstream import Answer
 
 ROOT = Path(__file__).parents[2]

@@ -6,7 +6,7 @@ import pytest
 
 from mcpgen.compiler import compile_spec
 from mcpgen.runtime.declarations import Confirm, Hints, Paginate, Poll
-from mcpgen.suite.plan import plan_suite
+from mcpgen.testgen.plan import plan_suite
 from support.upstream import Answer
 
 

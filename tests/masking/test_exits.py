@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from mcpgen.runtime.declarations import Api, Bearer, Field, JsonBody, Prompt, QueryParam, Resource
 from mcpgen.runtime.handler import RpcError, ToolError, ToolResult, image, text
-from mcpgen.runtime.logs import Lines
 from mcpgen.runtime.masking import REDACTED
+from mcpgen.runtime.observability.logs import LogFormatter
 from support.client import accept, text_of
 from support.pets import DELETE_PET, GET_PET, with_handlers, with_tools
 from support.upstream import Answer
@@ -166,7 +166,7 @@ def test_a_log_masks_a_credential_that_no_variable_holds(serve, upstream, caplog
 
     client = serve(*with_handlers(fail), MCP_CALLER_HEADER="X-Own")
     upstream.answer = lambda seen: Answer([seen.headers["authorization"], "Europe/Berlin"])
-    caplog.handler.setFormatter(Lines({"MCP_UPSTREAM_HEADERS": "Time-Zone: Europe/Berlin"}, readable=True))
+    caplog.handler.setFormatter(LogFormatter({"MCP_UPSTREAM_HEADERS": "Time-Zone: Europe/Berlin"}, readable=True))
     with caplog.at_level(logging.ERROR):
         client.call("fail", headers={"X-Own": "own-t0ken-0123456789"})
     assert "ValueError: ['Bearer ***', 'Europe/Berlin']" in caplog.text
@@ -199,5 +199,5 @@ def test_a_fixed_credential_is_masked_in_replies_and_other_fixed_values_are_not(
 
 def test_a_log_masks_the_fields_of_a_record():
     record = logging.makeLogRecord({"levelname": "INFO", "fields": {"url": f"/?k={KEY}", "pet": PET, "ms": 3}})
-    line = Lines({"MCP_AUTH_KEY": KEY}, readable=False).format(record)
+    line = LogFormatter({"MCP_AUTH_KEY": KEY}, readable=False).format(record)
     assert "bPxRfiCYz" not in line and (json.loads(line)["url"], json.loads(line)["ms"]) == ("/?k=***", 3)

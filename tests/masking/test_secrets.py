@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from mcpgen.runtime.declarations import ApiKey
 from mcpgen.runtime.masking import Secret, holds_secret, mask_text
-from mcpgen.runtime.upstream.proofs import operator_headers, present
-from mcpgen.runtime.upstream.secret_detection import secrets_in_fixed, secrets_in_path
+from mcpgen.runtime.upstream.auth.fields import auth_fields, operator_headers, secrets_in_fixed, secrets_in_path
 
 NAMED_ENTITIES = str.maketrans({"&": "&amp;", "/": "&sol;", "+": "&plus;", "=": "&equals;", "_": "&lowbar;"})
 
@@ -77,7 +76,7 @@ def test_a_weak_secret_does_not_spoil_data(secret, strict, sent, expected):
 )
 def test_a_key_is_masked_without_whatever_it_was_sent_after(prefix, credential):
     key = "k3y-0123456789"
-    proof = present(ApiKey("key", parameter="Authorization", prefix=prefix), credential.format(key))
+    proof = auth_fields(ApiKey("key", parameter="Authorization", prefix=prefix), credential.format(key))
     assert masked(proof.secrets, f"{key} is not valid for acme") == "*** is not valid for acme"
 
 

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from mcpgen.findings import Findings
-from mcpgen.openapi.project import lower_openapi
-from mcpgen.openapi.select import Selection
-from mcpgen.read.reader import Reader
-from mcpgen.runtime.catalog.validation import Validators
+from mcpgen.diagnostics import Findings
+from mcpgen.loader.reader import Reader
+from mcpgen.openapi.lowering import lower_openapi
+from mcpgen.openapi.operations import Selection
 from mcpgen.runtime.errors import ToolError
+from mcpgen.runtime.schemas.validation import Validators
 
 
 @pytest.fixture

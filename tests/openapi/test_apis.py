@@ -1,7 +1,7 @@
 import pytest
 
+from mcpgen.loader.node import Node
 from mcpgen.openapi.servers import api_url
-from mcpgen.read.node import Node
 from mcpgen.runtime.declarations import ApiKey, Basic, Bearer, OAuth
 
 PATHS = {"/a": {"get": {}}}

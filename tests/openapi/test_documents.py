@@ -7,13 +7,12 @@ from contextlib import suppress
 import jsonschema_rs
 import pytest
 
-from mcpgen.findings import Findings, SpecError
-from mcpgen.openapi.description import Description
+from mcpgen.diagnostics import Findings, SpecError
+from mcpgen.loader.reader import Reader
+from mcpgen.openapi.lowering import Description, lower_openapi
 from mcpgen.openapi.names import argument_names, package_name, tool_names
-from mcpgen.openapi.project import lower_openapi
-from mcpgen.openapi.select import Filter, Selection
-from mcpgen.read.reader import Reader
-from mcpgen.runtime.schemas import standalone
+from mcpgen.openapi.operations import Filter, Selection
+from mcpgen.runtime.schemas.walk import standalone
 from support.shared import ROOT
 
 SHOP = {

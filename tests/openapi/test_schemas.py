@@ -1,7 +1,7 @@
 import pytest
 
-from mcpgen.openapi.description import Description
-from mcpgen.openapi.patterns import portable
+from mcpgen.openapi.constraints import portable
+from mcpgen.openapi.lowering import Description
 from mcpgen.openapi.prose import joined, prose
 
 TEXT, INT = {"type": "string"}, {"type": "integer"}

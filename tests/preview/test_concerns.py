@@ -1,8 +1,8 @@
 import json
 
 from mcpgen import compile_spec
-from mcpgen.findings import Place
-from mcpgen.preview.concerns import concerns
+from mcpgen.diagnostics import Place
+from mcpgen.preview.api import concerns
 
 
 def test_a_finding_goes_to_the_tools_that_reach_its_place(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ from threading import Event
 
 import pytest
 
-from mcpgen.runtime.logs import Lines, log_event
+from mcpgen.runtime.observability.logs import LogFormatter, log_event
 from support.client import accept, envelope, mirrored_headers
 from support.pets import with_handlers
 from support.servers import free_port, wait_for
@@ -91,12 +91,12 @@ def test_a_terminal_gets_plain_lines_with_secrets_masked():
     }
     message = "saw password-1 token-two header-value p@ssword \ud800"
     record = logging.makeLogRecord({"msg": message, "levelname": "INFO", "fields": {"tool": "addPet"}})
-    assert Lines(environ, readable=True).format(record)[9:] == r"info    saw *** *** *** *** \ud800 tool=addPet"
+    assert LogFormatter(environ, readable=True).format(record)[9:] == r"info    saw *** *** *** *** \ud800 tool=addPet"
 
 
 def test_an_event_is_the_same_line_whether_or_not_the_application_listens_too(monkeypatch):
     handler, logger, heard = logging.StreamHandler(io.StringIO()), logging.getLogger("mcp.events"), []
-    handler.setFormatter(Lines({}, readable=False))
+    handler.setFormatter(LogFormatter({}, readable=False))
     monkeypatch.setattr(logging.root, "handlers", [handler])
     logger.setLevel(logging.INFO)
     log_event(logger, "write", {"tool": "addPet"})

@@ -10,8 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from mcpgen.runtime.production import capacity
-from mcpgen.runtime.transports import stdio
+from mcpgen.runtime.server import limits, stdio
 from support.client import Client, envelope, mirrored_headers
 from support.pets import with_handlers
 from support.servers import free_port, listening, wait_for
@@ -149,7 +148,7 @@ def test_unread_responses_past_the_budget_are_dropped_early(folder):
 
 
 def test_large_bodies_wait_for_memory_and_small_ones_do_not(start, upstream, monkeypatch):
-    monkeypatch.setattr(capacity, "MAX_BUFFERED", 1)
+    monkeypatch.setattr(limits, "MAX_BUFFERED", 1)
     client, release, large = start(MCP_REQUEST_TIMEOUT="1s"), threading.Event(), {"name": "x" * 1_000_000}
     upstream.answer = lambda seen: Answer() if seen.method == "GET" else release.wait(30) and Answer()
     with ThreadPoolExecutor() as pool:

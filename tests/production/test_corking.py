@@ -4,7 +4,7 @@ import socket
 import pytest
 import uvloop
 
-from mcpgen.runtime.transports.corking import Corked
+from mcpgen.runtime.server.connections import Corked
 
 LOOPS = pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcpgen.runtime.access.addresses import Addresses
-from mcpgen.runtime.access.rate import RateLimit
+from mcpgen.runtime.auth.authenticator import TrustedProxies
+from mcpgen.runtime.auth.rate_limit import RateLimit
 from mcpgen.runtime.errors import RpcError
 from mcpgen.runtime.protocol.request import Channel
 from mcpgen.runtime.settings import Rate, networks
@@ -66,7 +66,7 @@ def test_anonymous_callers_have_an_allowance_each(start):
     ],
 )
 def test_only_a_trusted_proxy_speaks_for_another(peer, forwarded, address):
-    assert Addresses(networks("10.0.0.0/8")).of(peer, forwarded) == f"address:{address}"
+    assert TrustedProxies(networks("10.0.0.0/8")).of(peer, forwarded) == f"address:{address}"
 
 
 class Counter:

@@ -19,10 +19,10 @@ from mcpgen.runtime import offload
 from mcpgen.runtime.declarations import Field, JsonBody, XmlBody
 from mcpgen.runtime.errors import ToolError
 from mcpgen.runtime.offload import WorkerError, compute, leave_loop
-from mcpgen.runtime.service import Service
+from mcpgen.runtime.server.service import Service
+from mcpgen.runtime.server.stdio import StreamChannel
 from mcpgen.runtime.settings import Settings
-from mcpgen.runtime.transports.connection import Connection
-from mcpgen.runtime.upstream.memory import ReplyMemory
+from mcpgen.runtime.upstream.client import ReplyMemory
 from support import heavy
 from support.client import envelope, text_of
 from support.pets import ADD_PET, GET_PET, arguments, with_handlers, with_tools
@@ -98,7 +98,7 @@ def test_a_busy_worker_ends_with_a_server_that_is_killed(tmp_path):
 def test_a_write_that_is_cancelled_while_a_worker_parses_it_is_not_sent(upstream, tmp_path):
     async def cancel_first():
         settings = Settings.read({"MCP_UPSTREAM_URL": upstream.url, "XDG_STATE_HOME": str(tmp_path)})
-        service, connection = Service(taking({}), settings), Connection(print)
+        service, connection = Service(taking({}), settings), StreamChannel(print)
         messages = [
             *(envelope("tools/call", {"name": "addPet", "arguments": {"v": [n] * 9000}}) | {"id": n} for n in (1, 2)),
             {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}},
@@ -168,7 +168,7 @@ def test_a_costly_selection_or_pick_runs_in_a_worker(start, upstream, offloaded)
     client = start(with_tools(replace(GET_PET, name="picked", pick="[].abs(abs(id))")))
     assert client.call("picked", {"id": 1})["structuredContent"] == list(range(9000))
     assert client.call("getPet", {"id": 1, "_select": "[].abs(abs(id))"})["structuredContent"] == list(range(9000))
-    assert offloaded == ["_result", "_result"]
+    assert offloaded == ["format_result", "format_result"]
 
 
 def test_a_large_reply_is_read_in_a_worker(start, upstream, offloaded):

@@ -9,7 +9,7 @@ from mcpgen.runtime.errors import SettingError
 from mcpgen.runtime.store import sqlite
 from mcpgen.runtime.store.base import StoreError
 from mcpgen.runtime.store.sqlite import SqliteStore
-from mcpgen.runtime.vault import Vault
+from mcpgen.runtime.store.vault import Vault
 from support.client import accept, events
 from support.depot import listen
 from support.pets import with_handlers

@@ -6,7 +6,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from mcpgen.runtime.errors import SettingError
-from mcpgen.runtime.production import trace_context
+from mcpgen.runtime.observability import tracing
 from support.client import Client
 from support.depot import log_lines
 from support.servers import clean_env, running
@@ -34,12 +34,14 @@ def test_without_telemetry_the_context_is_passed_on_as_it_came(start, upstream):
     + [PARENT.replace(part, "0" * len(part)) for part in (TRACE, SPAN)],
 )
 def test_a_bad_parent_is_dropped_with_its_state(parent):
-    assert trace_context.read(CONTEXT | {"traceparent": parent}) == {}
+    assert tracing.read_trace_context(CONTEXT | {"traceparent": parent}) == {}
 
 
 @pytest.mark.parametrize("state", [7, "a=b\r\nX: y", "A=b", "a", "a=é", "a=b," * 33, "a=" + "b" * 600])
 def test_a_bad_state_is_dropped_alone(state):
-    assert trace_context.read({"traceparent": f"01{PARENT[2:]}-more", "tracestate": state}) == {"traceparent": PARENT}
+    assert tracing.read_trace_context({"traceparent": f"01{PARENT[2:]}-more", "tracestate": state}) == {
+        "traceparent": PARENT
+    }
 
 
 def test_a_bad_value_stops_the_start(make_app, monkeypatch):
@@ -53,7 +55,7 @@ def test_a_bad_value_stops_the_start(make_app, monkeypatch):
 
 
 def test_without_the_sdk_the_server_warns_and_still_passes_the_context_on(start, upstream, monkeypatch, caplog):
-    monkeypatch.setitem(sys.modules, "mcpgen.runtime.production.telemetry", None)
+    monkeypatch.setitem(sys.modules, "mcpgen.runtime.observability.telemetry", None)
     start(OTEL_EXPORTER_OTLP_ENDPOINT=upstream.url).call("getPet", {"id": 7}, meta=CONTEXT)
     assert [seen.headers["traceparent"] for seen in upstream.requests] == [PARENT] and "extra otel" in caplog.text
 

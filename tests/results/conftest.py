@@ -10,14 +10,14 @@ from mcpgen.runtime.caller import LOCAL
 from mcpgen.runtime.content import error_result
 from mcpgen.runtime.declarations import READS, WRITES, Api, Operation, QueryParam, Server
 from mcpgen.runtime.errors import ToolError
-from mcpgen.runtime.results.pages import Pager
-from mcpgen.runtime.results.run import page_result
-from mcpgen.runtime.results.select import check
-from mcpgen.runtime.results.values import handler_value, raw_value, whole_payload
+from mcpgen.runtime.execution.executor import page_result, whole_payload
+from mcpgen.runtime.paging.pager import Pager
+from mcpgen.runtime.results.formatting import handler_value, raw_value
+from mcpgen.runtime.results.selection import parse_selection
 from mcpgen.runtime.settings import Settings
 from mcpgen.runtime.store.choice import open_store
-from mcpgen.runtime.upstream.upstreams import Upstreams
-from mcpgen.runtime.vault import Vault
+from mcpgen.runtime.store.vault import Vault
+from mcpgen.runtime.upstream.sender import Upstreams
 
 ARGUMENTS = {"cursor": "string", "page": "from one", "offset": "integer", "limit": "integer"}
 SCHEMAS = {"string": {"type": "string"}, "integer": {"type": "integer"}, "from one": {"type": "integer", "minimum": 1}}
@@ -84,7 +84,7 @@ def drive(upstream):
 def call(drive):
     def call(select=None, arguments=None, budget=None, **fields):
         async def action(pager, settings, operation, request):
-            selection = check(select)
+            selection = parse_selection(select)
             page = await pager.first(operation, LOCAL, arguments or {}, request)
             return await page_result(pager, settings, operation, page, LOCAL, selection)
 

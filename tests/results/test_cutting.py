@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import Raw
 
-from mcpgen.runtime.results.budget import Recourse, json_result
-from mcpgen.runtime.results.cut import cut_json, cut_text
-from mcpgen.runtime.results.documents import Document, encode
+from mcpgen.runtime.json_codec import encode
+from mcpgen.runtime.results.formatting import json_result
+from mcpgen.runtime.results.payload import Document
+from mcpgen.runtime.results.truncation import TruncationHints, truncate_json, truncate_text
 from support.upstream import Answer
 
 ROWS = [{"id": number, "name": f"row é {number}"} for number in range(300)]
@@ -38,7 +39,7 @@ def assert_accounted_for(kept, whole, omissions, path=()):
 
 @given(values, st.integers(4, 600))
 def test_cut_json_is_valid_fits_and_accounts_for_all_that_is_gone(value, room):
-    data, omissions = cut_json(encode(value), room)
+    data, omissions = truncate_json(encode(value), room)
     assert len(data) <= room
     by_path = {omission.path: omission for omission in omissions}
     assert_accounted_for(json.loads(data), value, by_path)
@@ -47,7 +48,7 @@ def test_cut_json_is_valid_fits_and_accounts_for_all_that_is_gone(value, room):
 
 @given(values, st.integers(100, 1500))
 def test_a_result_fits_its_budget_and_is_whole_or_says_it_is_not(value, budget):
-    result = json_result(Document(encode(value)), budget, Recourse(repeatable=True), ())
+    result = json_result(Document(encode(value)), budget, TruncationHints(repeatable=True), ())
     text = result.content[0]["text"]
     assert len(text.encode()) <= budget and Raw(text) == result.structured
     assert json.loads(text) == value if len(encode(value)) <= budget else json.loads(text)["_truncated"]
@@ -55,7 +56,7 @@ def test_a_result_fits_its_budget_and_is_whole_or_says_it_is_not(value, budget):
 
 @given(st.text(), st.integers(4, 40))
 def test_cut_text_is_a_prefix_that_fits(text, room):
-    head = cut_text(text, room)
+    head = truncate_text(text, room)
     assert text.startswith(head) and len(head.encode()) <= room and bool(head) == bool(text)
 
 

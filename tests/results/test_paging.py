@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from mcpgen.runtime.declarations import Paginate
-from mcpgen.runtime.results.status import UpstreamError
+from mcpgen.runtime.results.reply import UpstreamError
 from support.upstream import Answer
 
 ROWS = [{"id": number, "pad": "x" * 80} for number in range(100)]

@@ -21,9 +21,10 @@ from mcpgen.runtime.declarations import (
     QueryParam,
     Server,
 )
-from mcpgen.runtime.results import pages
-from mcpgen.runtime.results.budget import Recourse, json_result
-from mcpgen.runtime.results.documents import Document
+from mcpgen.runtime.paging import pager
+from mcpgen.runtime.results.formatting import json_result
+from mcpgen.runtime.results.payload import Document
+from mcpgen.runtime.results.truncation import TruncationHints
 from support.client import Client, text_of
 from support.servers import free_port
 from support.upstream import Answer
@@ -206,7 +207,7 @@ def test_a_link_does_not_move_a_fixed_page(upstream, start):
 
 
 def test_a_note_on_the_rest_of_a_cut_page_names_that_page():
-    result = json_result(Document(json.dumps(ROWS * 500).encode()), 2000, Recourse(True, page={"page": 3}), ())
+    result = json_result(Document(json.dumps(ROWS * 500).encode()), 2000, TruncationHints(True, page={"page": 3}), ())
     assert re.search(
         r'repeat the call with \{"_select":"skip.*?","page":3\}', json.loads(bytes(result.structured))["_truncated"]
     )
@@ -403,5 +404,5 @@ def test_where_several_arrays_could_be_the_list_none_loses_items(upstream, run):
 def test_a_list_past_a_handlers_bounds_is_an_error(upstream, run, monkeypatch):
     upstream.answer = counting(100)
     assert "over 500 bytes (MCP_MAX_REPLY)" in text_of(run(MCP_MAX_REPLY="500"))
-    monkeypatch.setattr(pages, "MAX_PAGES", 20)
+    monkeypatch.setattr(pager, "MAX_PAGES", 20)
     assert "a call fetches at most 20" in text_of(run())

@@ -4,8 +4,8 @@ import json
 import pytest
 from mcp_types import CallToolResult
 
-from mcpgen.runtime.results.documents import MAX_DEPTH, MAX_VALUES, beyond_clients
-from mcpgen.runtime.results.status import UpstreamError, raise_for_status
+from mcpgen.runtime.results.payload import MAX_DEPTH, MAX_VALUES, exceeds_client_limits
+from mcpgen.runtime.results.reply import UpstreamError, raise_for_status
 from mcpgen.runtime.upstream.messages import Reply
 from support.upstream import Answer
 
@@ -77,7 +77,7 @@ def test_the_deepest_structured_result_is_one_that_the_official_client_reads(ups
 
 
 def test_brackets_and_digits_in_strings_are_harmless():
-    assert beyond_clients(json.dumps(["[" * 999, '"{' * 999, "1" * 9999, [[]] * 999]).encode()) is None
+    assert exceeds_client_limits(json.dumps(["[" * 999, '"{' * 999, "1" * 9999, [[]] * 999]).encode()) is None
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ def test_half_a_surrogate_pair_becomes_a_replacement_character(upstream, call):
     assert call().structured == ["cut \ufffd", "\ufffd cut", "😀", "\\ud83d"]
 
 
-@pytest.mark.parametrize("step", ["replies.payload_of", "run.json_result"])
+@pytest.mark.parametrize("step", ["reply.payload_of", "formatting.json_result"])
 @pytest.mark.parametrize("error", [MemoryError, KeyError])
 def test_a_fault_in_reading_a_reply_does_not_hide_the_write(upstream, call, monkeypatch, step, error):
     def fail(*args, **kwargs):

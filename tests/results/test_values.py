@@ -7,9 +7,9 @@ import pytest
 
 from mcpgen.runtime.declarations import Handler
 from mcpgen.runtime.errors import ToolError
-from mcpgen.runtime.results.output import OutputSchemas
-from mcpgen.runtime.results.status import UpstreamError
-from mcpgen.runtime.results.values import as_payload, handler_result
+from mcpgen.runtime.results.formatting import as_payload, handler_result
+from mcpgen.runtime.results.output_schema import OutputSchemas
+from mcpgen.runtime.results.reply import UpstreamError
 from mcpgen.runtime.settings import Settings
 from support.upstream import Answer
 

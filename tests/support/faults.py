@@ -10,13 +10,12 @@ from mcpgen.emit.render import render
 from mcpgen.runtime.declarations import ApiKey, Basic, Bearer, Confirm, Operation
 
 RUNTIME = {
-    "path": ["upstream/paths.py"],
-    "parameter name": ["upstream/builder.py"],
-    "style": ["upstream/styles.py"],
-    "body field": ["upstream/bodies.py", "upstream/multipart.py"],
-    "credential": ["upstream/credentials.py", "upstream/proofs.py"],
-    "mirrored header": ["protocol/mirrors.py"],
-    "confirmation": ["running/consent.py", "rounds/states.py"],
+    "path": ["upstream/encoding/builder.py"],
+    "style": ["upstream/encoding/styles.py"],
+    "body field": ["upstream/encoding/bodies.py", "upstream/encoding/multipart.py"],
+    "credential": ["upstream/auth/credentials.py", "upstream/auth/fields.py"],
+    "mirrored header": ["protocol/request.py"],
+    "confirmation": ["elicitation/confirmation.py", "elicitation/request_state.py"],
     "error code": ["errors.py"],
 }
 """The modules that answer for each kind."""

@@ -11,7 +11,7 @@ from fastapi import FastAPI
 from msgspec.structs import replace
 
 from mcpgen.runtime.declarations import Api, Bearer
-from mcpgen.runtime.running.runner import Runner
+from mcpgen.runtime.execution.executor import Executor
 from mcpgen.runtime.store.base import StoreError
 from mcpgen.runtime.store.sqlite import SqliteStore
 from mcpgen.runtime.tasks.queue import Queue
@@ -262,6 +262,6 @@ def test_a_fault_in_the_server_after_a_tasks_write_says_so(start, monkeypatch):
     async def exhausted(*args):
         raise MemoryError
 
-    monkeypatch.setattr(Runner, "perform", exhausted)
+    monkeypatch.setattr(Executor, "perform", exhausted)
     client = start(ADDING)
     assert "may have been done" in client.until(client.begin("addPet", REX), "failed")["error"]["message"]

@@ -4,11 +4,11 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpgen.runtime.content import json_result
+from mcpgen.runtime.content import data_result
+from mcpgen.runtime.elicitation.dialogue import Record
 from mcpgen.runtime.handler import form
-from mcpgen.runtime.rounds.dialogue import Record
 from mcpgen.runtime.tasks.task import Task, is_spent
-from mcpgen.runtime.upstream.messages import Request
+from mcpgen.runtime.upstream.messages import UpstreamRequest
 
 NEW = Task(id="t", tool="work", caller="local", queue="q", created=0, updated=0, ttl=60)
 BY_ANYONE = {
@@ -19,8 +19,8 @@ BY_ANYONE = {
 }
 WHILE_CLAIMED = {
     "ask": lambda task: task.settled(Record(asked={f"{key}{task.turn + 1}": form(key, {}) for key in "ab"})),
-    "poll": lambda task: task.renewed("Polling", Request("GET", "/jobs/1")),
-    "finish": lambda task: task.settled(json_result(1)),
+    "poll": lambda task: task.renewed("Polling", UpstreamRequest("GET", "/jobs/1")),
+    "finish": lambda task: task.settled(data_result(1)),
     "crash": Task.cut_off,
 }
 DETAILS = {"input_required": {"inputRequests"}, "completed": {"result"}, "failed": {"error"}}

@@ -6,7 +6,7 @@ import pytest
 from mcpgen.runtime.caller import LOCAL
 from mcpgen.runtime.declarations import READS, WRITES, Api, Operation, Server
 from mcpgen.runtime.settings import Settings
-from mcpgen.runtime.upstream.upstreams import Upstreams
+from mcpgen.runtime.upstream.sender import Upstreams
 
 
 class Bench:
@@ -56,4 +56,4 @@ def build():
 
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
-    monkeypatch.setattr("mcpgen.runtime.upstream.call._FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr("mcpgen.runtime.upstream.sender._FIRST_BACKOFF", 0.001)

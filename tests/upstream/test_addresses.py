@@ -3,7 +3,7 @@ import pytest
 from mcpgen.runtime.declarations import Api, ApiKey, Basic, OAuth, Operation, Server
 from mcpgen.runtime.errors import SettingError, ToolError
 from mcpgen.runtime.settings import Settings
-from mcpgen.runtime.upstream.upstreams import Upstreams
+from mcpgen.runtime.upstream.sender import Upstreams
 from mcpgen.runtime.upstream.variables import variables
 
 HOME, OTHER = "http://127.0.0.1:1", "http://127.0.0.1:2"

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from mcpgen.runtime.settings import Settings
-from mcpgen.runtime.upstream.client import Client, Fault
+from mcpgen.runtime.upstream.client import Client, TransportError
 from support.upstream import Answer
 
 
@@ -46,7 +46,7 @@ def test_each_call_keeps_its_own_deadline(upstream):
     async def work(client):
         patient = asyncio.create_task(client.fetch("GET", upstream.url, {}, None, 60))
         for _ in range(2):
-            with pytest.raises(Fault, match="timed out"):
+            with pytest.raises(TransportError, match="timed out"):
                 await client.fetch("GET", upstream.url, {}, None, 0.05)
         release.set()
         assert (await patient).status == 200
@@ -57,7 +57,7 @@ def test_each_call_keeps_its_own_deadline(upstream):
 @pytest.mark.parametrize(("path", "header"), [(1_100_000, 1), (9_000_000, 1), (1, 1_100_000)])
 def test_a_request_too_large_for_libcurl_counts_as_not_sent(upstream, path, header):
     async def work(client):
-        with pytest.raises(Fault, match="over the limit of 1 MB") as fault:
+        with pytest.raises(TransportError, match="over the limit of 1 MB") as fault:
             await client.fetch("POST", f"{upstream.url}/{'a' * path}", {"X-Note": "a" * header}, b"{}", 10)
         assert not fault.value.sent and not upstream.requests
 
@@ -77,7 +77,7 @@ def test_a_socket_that_cannot_be_watched_fails_its_call_and_no_later_one(upstrea
         raise OSError("no room to watch a socket")
 
     async def work(client):
-        with monkeypatch.context() as patch, pytest.raises(Fault):
+        with monkeypatch.context() as patch, pytest.raises(TransportError):
             patch.setattr(asyncio.get_running_loop(), "add_reader", refuse)
             await client.fetch("GET", upstream.url, {}, None, 60)
         release.set()

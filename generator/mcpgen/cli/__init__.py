@@ -1,4 +1,4 @@
-"""The `mcpgen` command. Each subcommand is a module of that name, with a function `run` that gives the exit status."""
+"""The `mcpgen` command. Each subcommand has a function `run_NAME` that gives the exit status."""
 
 import io
 import os
@@ -34,12 +34,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Namespace) -> int:
-    from ..findings import SpecError
+    from ..diagnostics import SpecError
     from ..runtime.errors import SettingError
     from .console import CommandError, show_findings, warn
 
+    # These two import the server, which the others do without.
+    module = arguments.command if arguments.command in ("call", "serve") else "commands"
     try:
-        status: int = import_module(f".{arguments.command}", __name__).run(arguments)
+        status: int = getattr(import_module(f".{module}", __name__), f"run_{arguments.command}")(arguments)
     except SpecError as error:
         show_findings(error.findings)
         return 1

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from .. import report
-from ..findings import Finding
+from .. import diagnostics
+from ..diagnostics import Finding
 
 # Control characters, and those that reorder or break a line on screen.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -40,9 +40,9 @@ def warn(text: str) -> None:
 
 def show_findings(findings: Sequence[Finding]) -> None:
     if findings:
-        warn(report.as_text(findings, report.FEW))
-    if report.abridged(findings, report.FEW):
-        warn(f'{report.tally(findings)}. "mcpgen check SPEC --all" shows every one.\n')
+        warn(diagnostics.as_text(findings, diagnostics.FEW))
+    if diagnostics.abridged(findings, diagnostics.FEW):
+        warn(f'{diagnostics.tally(findings)}. "mcpgen check SPEC --all" shows every one.\n')
 
 
 def shows_unicode() -> bool:

@@ -213,7 +213,7 @@ def _port(text: str) -> int:
 
 
 def _filter(text: str) -> str:
-    from ..openapi.select import Filter
+    from ..openapi.operations import Filter
 
     try:
         Filter.parse(text)

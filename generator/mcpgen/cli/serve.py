@@ -11,19 +11,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..compiler import Build, build
-from ..emit.build_options import OPTIONS
+from ..emit.rebuild import OPTIONS
 from ..preview.package import Package
-from ..runtime.logs import configure_logging
+from ..runtime.observability.logs import configure_logging
 from ..runtime.settings import Settings
 from ..runtime.streams import claim_stdio
+from .commands import compiling, headline
 from .console import show_findings, warn
-from .options import compiling
-from .summary import headline
 
 _HOST = "127.0.0.1"
 
 
-def run(arguments: Namespace) -> int:
+def run_serve(arguments: Namespace) -> int:
     """Prints to standard error alone: with --stdio, standard output is the protocol's."""
     with TemporaryDirectory(prefix="mcpgen-") as scratch:
         (_serve_stdio if arguments.stdio else _serve_http)(arguments, scratch)
@@ -59,7 +58,7 @@ def _serve_http(arguments: Namespace, scratch: str) -> None:
     # An MCP host waits while a stdio server starts, and that needs none of these.
     from ..preview.live import Live
     from ..preview.site import Site
-    from ..runtime.transports.serving import serve
+    from ..runtime.server.serving import serve
 
     settings, port = Settings.read(os.environ), arguments.port or 8000
     configure_logging(settings)

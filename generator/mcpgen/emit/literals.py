@@ -1,16 +1,19 @@
-"""Write values as Python source, laid out as ruff's formatter would leave it."""
+"""Write JSON for people to read and diff: indented, but with whatever fits on a line kept on one."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from json.encoder import encode_basestring
 from typing import Any, TypeAlias
 
 from msgspec import NODEFAULT, Struct, structs
 
 from ..runtime import declarations
+from ..runtime.declarations import Json
 from . import escaping
-from .escaping import columns
+from .escaping import columns, visible_json
 
 LINE_LENGTH = 120
 INDENT = "    "
@@ -18,6 +21,10 @@ NAMED_HINTS = {value: name for name, value in vars(declarations).items() if isin
 
 # A word with the blanks that follow it. One longer than any line, such as a URL, is taken in pieces.
 _WORD = re.compile(r"[^ \n]{1,80}(?: {1,8}|\n{1,4})?| {1,8}|\n{1,4}")
+Substitute: TypeAlias = Callable[[str, Any], Any]
+"""Given the name and value of a declaration's field, the value or Expression to write for it."""
+
+_INDENT = "  "
 
 
 @dataclass(slots=True)
@@ -68,8 +75,6 @@ class Group:
 
 
 Expression: TypeAlias = Code | Text | Group
-Substitute: TypeAlias = Callable[[str, Any], Any]
-"""Given the name and value of a declaration's field, the value or Expression to write for it."""
 
 
 def lay_out(expression: Expression, indent: str = "", before: str = "", after: str = "") -> str:
@@ -171,3 +176,31 @@ def _wrap(text: str, room: int) -> Iterator[str]:
 
 def _fits(text: str, room: int) -> bool:
     return columns(escaping.python(text)) <= room
+
+
+def json_document(entries: Mapping[str, Json]) -> str:
+    """An object whose entries are sorted and never on one line, so that a new one only adds lines."""
+    return visible_json(_write(dict(sorted(entries.items())), "", room=0)) + "\n"
+
+
+def _write(value: Json, indent: str, room: int) -> str:
+    if isinstance(value, str):
+        return encode_basestring(value)
+    if not value or not isinstance(value, dict | list | tuple):
+        return json.dumps(value)
+    inner = indent + _INDENT
+    inner_room = LINE_LENGTH - len(inner) - len(",") if indent else 0
+    parts = []
+    # Loops, as comprehensions would double the frames that a deeply nested schema takes.
+    if isinstance(value, dict):
+        opening, closing = "{}"
+        for key, each in value.items():
+            label = f"{encode_basestring(key)}: "
+            parts.append(label + _write(each, inner, inner_room - len(label)))
+    else:
+        opening, closing = "[]"
+        for each in value:
+            parts.append(_write(each, inner, inner_room))
+    if sum(map(len, parts)) + len(", ") * len(parts) <= room:
+        return opening + ", ".join(parts) + closing
+    return f"{opening}\n{inner}" + f",\n{inner}".join(parts) + f"\n{indent}{closing}"

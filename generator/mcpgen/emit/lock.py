@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..findings import Place, SpecError
+from ..diagnostics import Place, SpecError
 
 LOCK = "mcpgen.lock"
 _FORMAT = 2

@@ -1,16 +1,32 @@
 """What a server's README and .env.example say about it."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..runtime.declarations import Operation, Server, Tool
+from ..runtime.declarations import JsonObject, Operation, Server, Tool
 from ..runtime.settings import Settings
 from ..runtime.upstream.variables import URL, Variable, is_absolute, preferred, variables
-from .documents import json_document
-from .hosts import http_configuration, stdio_configuration
+from .literals import json_document
 
 _SENTENCE_END = re.compile(r"(?<=\.)\s+(?=[A-Z])|\n")
 _LONGEST_SUMMARY = 160
+
+
+def to_set(server: Server) -> dict[str, str]:
+    """The meaning of each variable that most operators must set."""
+    return {each.name: each.meaning for each in variables(server) if each.required or (each.secret and each.common)}
+
+
+def stdio_configuration(server: Server, python: str, env: Mapping[str, str] | None = None) -> JsonObject:
+    entry: JsonObject = {"command": python, "args": ["-m", server.name, "--stdio"]}
+    if environment := {**(env or {}), **dict.fromkeys(to_set(server), "")}:
+        entry["env"] = environment
+    return {"mcpServers": {server.name: entry}}
+
+
+def http_configuration(server: Server) -> JsonObject:
+    return {"mcpServers": {server.name: {"type": "http", "url": "http://127.0.0.1:8000/mcp"}}}
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,16 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 
 from ..model import Project
-from .home import PYPROJECT
+
+_PACKAGE = Path(__file__).parents[1]
+_HOME = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parents[1]
+
+RUNTIME = _PACKAGE / "runtime"
+TEMPLATES = _HOME / "templates"
+PYPROJECT = _HOME / "pyproject.toml"
 
 _RUNTIME = {
     "cryptography",

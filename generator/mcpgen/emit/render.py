@@ -1,13 +1,115 @@
 """Every file of a server, from its project."""
 
+import ast
+import re
+import tokenize
+from collections.abc import Iterator
+from importlib.util import decode_source
+from io import BytesIO
+from itertools import accumulate
 from pathlib import Path
+from typing import TypeAlias, TypeGuard
 
+from ..diagnostics import Place, SpecError
 from ..model import Project
+from ..runtime.declarations import File
 from .context import context
-from .handlers import relocate_imports
-from .home import RUNTIME
 from .lock import with_line_feeds
+from .packaging import RUNTIME
 from .templates import files_under, render_templates
+
+_RUNTIME = "mcpgen.runtime"
+_Mention: TypeAlias = ast.Import | ast.ImportFrom | ast.Attribute
+
+
+def relocate_imports(handlers: File) -> bytes:
+    """Every statement keeps its line, so that a traceback leads to the right one in the author's file."""
+    encoding, text, tree = _parse(handlers)
+    # The parser counts lines from 1, and columns in bytes of UTF-8.
+    source = bytearray(text.encode())
+    starts = [0, 0, *accumulate(map(len, source.splitlines(keepends=True)))]
+    for node in sorted(filter(_names_mcpgen, ast.walk(tree)), key=_position, reverse=True):
+        span = slice(starts[node.lineno] + node.col_offset, starts[node.end_lineno or 0] + (node.end_col_offset or 0))
+        old = source[span].decode()
+        new = _rewrite(node, old, handlers)
+        continuations = "\\\n" * (old.count("\n") - new.count("\n"))
+        source[span] = new.replace(" ", f" {continuations}", 1).encode()
+    return source.decode().encode(encoding)
+
+
+def _parse(handlers: File) -> tuple[str, str, ast.Module]:
+    try:
+        encoding, _ = tokenize.detect_encoding(BytesIO(handlers.data).readline)
+        text = decode_source(handlers.data)
+        return encoding, text, ast.parse(text)
+    except (SyntaxError, ValueError) as error:
+        position = (getattr(error, "lineno", None) or 1, getattr(error, "offset", None) or 1)
+        message = f"the handlers module is not valid Python: {getattr(error, 'msg', error)}"
+        raise _refusal(handlers, position, message, "correct it and build again") from None
+
+
+def _names_mcpgen(node: ast.AST) -> TypeGuard[_Mention]:
+    match node:
+        case ast.ImportFrom(module=str(module), level=0):
+            return is_within(module, "mcpgen")
+        case ast.Import(names=names):
+            return any(is_within(each.name, "mcpgen") for each in names)
+        case ast.Attribute(value=ast.Name(id="mcpgen"), attr="runtime"):
+            return True
+    return False
+
+
+def _rewrite(node: _Mention, old: str, handlers: File) -> str:
+    match node:
+        case ast.ImportFrom(module=str(module)) if is_within(module, _RUNTIME):
+            imported = re.split(r"\bimport\b", old, maxsplit=1)[1]
+            return f"from {_relative(module)} import{imported}"
+        case ast.ImportFrom(module=module, names=names):
+            aliases = [ast.alias(f"{module}.{each.name}", each.asname or each.name) for each in names]
+            return _statements(aliases, node, handlers)
+        case ast.Import(names=names):
+            return _statements(names, node, handlers)
+    return "_runtime"
+
+
+def _statements(aliases: list[ast.alias], node: _Mention, handlers: File) -> str:
+    statements = []
+    for alias in aliases:
+        if not is_within(alias.name, "mcpgen"):
+            statements.append(f"import {ast.unparse(alias)}")
+        elif is_within(alias.name, _RUNTIME):
+            statements.extend(_runtime_import(alias))
+        else:
+            message = f"the handlers module imports {alias.name}, but a server runs without mcpgen"
+            raise _refusal(handlers, _position(node), message, f"import from {_RUNTIME}.handler")
+    return "; ".join(statements)
+
+
+def _runtime_import(alias: ast.alias) -> Iterator[str]:
+    package, _, module = _relative(alias.name).rpartition(".")
+    if alias.asname:
+        yield f"from {package or '.'} import {module} as {alias.asname}"
+        return
+    # Uses of `mcpgen.runtime` become `_runtime`, of which a module is an attribute once it has been imported.
+    yield "from . import _runtime"
+    if package:
+        yield f"from {package} import {module} as _runtime_{module}"
+
+
+def is_within(module: str, package: str) -> bool:
+    return f"{module}.".startswith(f"{package}.")
+
+
+def _relative(module: str) -> str:
+    return "._runtime" + module.removeprefix(_RUNTIME)
+
+
+def _position(node: _Mention) -> tuple[int, int]:
+    return node.lineno, node.col_offset + 1
+
+
+def _refusal(handlers: File, position: tuple[int, int], message: str, help: str) -> SpecError:
+    return SpecError.at(Place(handlers.name, locate=lambda: position), "handlers", message, help)
 
 
 def render(project: Project, templates: Path | None = None) -> dict[str, bytes]:

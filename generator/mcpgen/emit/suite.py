@@ -8,11 +8,11 @@ from msgspec import UNSET
 
 from ..model import Project
 from ..runtime.declarations import JsonObject
-from ..suite.plan import Tests, plan_suite
-from ..suite.steps import Step, Test
+from ..testgen.expected_requests import Step, Test
+from ..testgen.plan import Tests, plan_suite
 from .escaping import visible_json
 from .literals import INDENT, Code, Group, Writer, brackets, lay_out
-from .names import module_names
+from .modules import module_names
 
 _FIXTURES = {"api": "Api", "client": "Client"}
 

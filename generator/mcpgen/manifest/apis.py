@@ -1,28 +1,81 @@
-"""The APIs of a manifest, and their operations under the names that they have in the server."""
+"""The operations that resources, polls and handlers call, and that clients cannot."""
 
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 
 from msgspec.structs import replace
 
-from ..findings import Findings, Place, SpecError
-from ..openapi.description import Description
-from ..openapi.entries import Entry
-from ..openapi.select import Target
-from ..read.node import Node
-from ..read.reader import Reader
-from ..runtime.declarations import Api, Operation, Schema, Scheme, Security, variable_suffix
-from .credentials import Secured, lower_schemes, without_keys
-from .filters import admitted
-from .format import ApiEntry, Manifest, ToolEntry
-from .mistakes import misplaced, unknown
-from .names import check_name, prefixed
-from .syntax import RequestLine, request_line
+from ..diagnostics import Findings, Place, SpecError
+from ..loader.node import Node
+from ..loader.reader import Reader
+from ..openapi.lowering import Description
+from ..openapi.operations import Entry, Filter, Selection, Target
+from ..runtime.declarations import Api, Operation, Poll, Schema, Scheme, Security, Tool, variable_suffix
+from .call_graph import CallSite
+from .format import METHODS, ApiEntry, FilterEntry, Manifest, PollEntry, RequestLine, ToolEntry, request_line
+from .mistakes import check_name, misplaced, prefixed, unknown
+from .schemes import Secured, lower_schemes, without_keys
+
+_KEYS = ("tag", "path", "method", "operation")
+
+
+def admitted(api: ApiEntry, entries: Sequence[Entry], findings: Findings) -> list[Entry]:
+    include = tuple(_filters(api.include or (), api.at["include"], entries, findings))
+    exclude = tuple(_filters(api.exclude, api.at["exclude"], entries, findings))
+    selection = Selection(include, exclude)
+    return [each for each in entries if selection.admits(each)] if include or api.include is None else []
+
+
+def _filters(
+    written: Sequence[FilterEntry | str], at: Node, entries: Sequence[Entry], findings: Findings
+) -> Iterator[Filter]:
+    for each in written:
+        if isinstance(each, str):
+            try:
+                filters = [Filter.parse(each)]
+            except ValueError as error:
+                findings.error(at.place, "wrong-value", str(error))
+                continue
+        else:
+            if not each.given:
+                findings.error(
+                    each.at.place, "missing-key", "this filter is empty", f"give it one of {', '.join(_KEYS)}"
+                )
+            combinations = product(*(getattr(each, key) or (None,) for key in _KEYS))
+            filters = [
+                Filter(**dict(zip(_KEYS, values, strict=True)), deprecated=each.deprecated) for values in combinations
+            ]
+        for found in filters:
+            _check(found, at if isinstance(each, str) else each.at, entries, findings)
+        yield from filters
+
+
+def _check(found: Filter, at: Node, entries: Sequence[Entry], findings: Findings) -> None:
+    """A slip in an `exclude` would expose what it was meant to hide. A glob may be there for operations to come."""
+    for key in _KEYS:
+        if (pattern := getattr(found, key)) is None or (key == "method" and pattern.upper() in METHODS):
+            continue
+        if any(map(Filter(**{key: pattern}).matches, entries)):
+            continue
+        if set(pattern) & set("*?"):
+            findings.warning(at[key].place, "idle-filter", f'no {key} matches "{pattern}"')
+        else:
+            unknown(findings, at[key], key, pattern, _values(key, entries))
+
+
+def _values(key: str, entries: Sequence[Entry]) -> set[str]:
+    return {
+        "tag": {tag for each in entries for tag in each.tags},
+        "path": {each.origin.path for each in entries},
+        "method": set(METHODS),
+        "operation": {each.operation_id or each.name for each in entries},
+    }[key]
 
 
 @dataclass(eq=False)
@@ -232,3 +285,61 @@ def _implied(manifest: Manifest) -> dict[str, ApiEntry]:
 
 def _origin(line: RequestLine) -> str:
     return "/".join(line.target.split("/")[:3])
+
+
+class Internal:
+    def __init__(self, apis: Apis, tools: Mapping[str, Tool | None], findings: Findings) -> None:
+        """`tools` are those of the manifest, with None for one that has errors."""
+        self._apis = apis
+        self._tools = tools
+        self._findings = findings
+        self.operations: dict[str, Operation] = {}
+        self.raws: dict[str, Raw] = {}
+        """The OpenAPI operation behind each of `operations` that is no tool of the manifest."""
+
+    def reader(self, reference: str, sources: Sequence[Source], at: Node) -> Operation | None:
+        """The operation of an API, or else the manifest's tool, that runs with no one there to confirm it."""
+        if reference in self._tools and not any(reference in source.index for source in sources):
+            operation = self._tools[reference]
+            if operation and not isinstance(operation, Operation):
+                self._findings.error(at.place, "wrong-value", f'"{reference}" runs a handler, and makes no request')
+        elif raw := self._apis.find(reference, sources, at, list(self._tools)):
+            operation = self._apis.needed(raw, at.place)
+            if operation and raw.name in self._tools:
+                operation = replace(operation, name=prefixed("raw", raw.name, {*self._tools, *self._apis.operations}))
+            if operation:
+                self.raws[operation.name] = raw
+        else:
+            return None
+        if not isinstance(operation, Operation):
+            return None
+        if not operation.hints.read_only:
+            help = "if it changes nothing, name a hidden tool for it that has annotations: {read_only: true}"
+            self._findings.error(at.place, "not-a-read", f'"{reference}" is not a read', help)
+        return self.operations.setdefault(operation.name, operation)
+
+    def poll(self, entry: PollEntry, source: Source | None) -> Poll | bool:
+        own = self._apis.nearest_with(entry.poll, source)
+        if not entry.poll or (operation := self.reader(entry.poll, own, entry.at["poll"])) is None:
+            return True
+        properties = operation.input.get("properties", {})
+        for name in entry.arguments:
+            if name not in properties:
+                unknown(self._findings, entry.at["arguments"][name], "argument", name, properties)
+        poll = Poll(operation=operation.name, until=entry.until, failed=entry.failed, arguments=entry.arguments)
+        return replace(poll, every=entry.every or poll.every)
+
+    def add_called(self, call: CallSite, exposed: Mapping[str, Tool]) -> None:
+        if call.name in self._tools or call.name in exposed:
+            return
+        if raw := self._apis.operations.get(call.name):
+            if operation := self._apis.needed(raw, call.place):
+                self.operations.setdefault(raw.name, operation)
+                self.raws[raw.name] = raw
+            return
+        sources = self._apis.sources.values()
+        if meant := [source.index[call.name].name for source in sources if call.name in source.index]:
+            help = f"write {' or '.join(meant)}"
+            self._findings.error(call.place, "unknown-operation", f'no tool is called "{call.name}"', help)
+        elif not any(source.unreadable for source in sources):
+            unknown(self._findings, call, "operation", call.name, [*self._tools, *self._apis.operations])

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..findings import Findings
-from ..read.addresses import Address
-from ..read.node import Node
+from ..diagnostics import Findings
+from ..loader.locations import Address
+from ..loader.node import Node
 from .mistakes import nearest, suggesting
 
 

@@ -6,29 +6,24 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ..findings import Findings, Place, SpecError
+from ..diagnostics import Findings, Place, SpecError
+from ..loader.node import Node
+from ..loader.reader import Reader
 from ..model import Origin, Project, file_name
 from ..openapi.names import given_package_name, package_name
-from ..openapi.select import Selection
-from ..read.node import Node
-from ..read.reader import Reader
+from ..openapi.operations import Selection
 from ..runtime.catalog.gateway import GATEWAY
 from ..runtime.declarations import Cache, Operation, Schema, Server, Tool, XmlBody
-from ..runtime.schemas import standalone
-from .apis import Apis, Raw
+from ..runtime.schemas.walk import standalone
+from .apis import Apis, Internal, Raw
+from .decoding import decode, shape_of
 from .drift import DriftChecker
-from .examples import lower_examples
 from .files import Files
-from .format import Manifest, PollEntry
-from .handlers import load_handlers
-from .internal import Internal
-from .prompts import lower_prompt
-from .resources import lower_cache, lower_resources
-from .selection import Selector
-from .shapes import decode, shape_of
-from .syntax import FORMAT_VERSION
-from .tools import Draft, draft, finished
-from .uses import find_uses
+from .filters import Selector
+from .format import FORMAT_VERSION, Manifest, PollEntry
+from .handlers_file import find_uses, load_handlers
+from .resources import lower_cache, lower_prompt, lower_resources
+from .tools import Draft, draft, finished, lower_examples
 
 
 def lower(

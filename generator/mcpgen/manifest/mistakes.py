@@ -1,10 +1,12 @@
-"""Errors that name what the author probably meant."""
+"""The names that a manifest gives."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Protocol
 
-from ..findings import Findings, Place
-from ..runtime import prose
+from ..diagnostics import Findings, Place
+from ..loader.node import Node
+from ..openapi.names import MAX_LENGTH, cleaned, with_digest
+from ..runtime import text
 from ..runtime.declarations import Json
 from .format import Entry
 
@@ -12,7 +14,7 @@ _LISTED = 160
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
-    return next(iter(prose.nearest(name, known)), None)
+    return next(iter(text.nearest(name, known)), None)
 
 
 def suggesting(near: str | None, otherwise: str = "") -> str:
@@ -36,7 +38,7 @@ def unknown(
 ) -> None:
     """`otherwise` is the way out where no known name is near."""
     names = sorted(known)
-    choices = f"choose from {prose.series(names, _LISTED)}" if names else ""
+    choices = f"choose from {text.series(names, _LISTED)}" if names else ""
     help = suggesting(meant or nearest(name, names), ", or ".join(filter(None, (choices, otherwise))))
     findings.error(at.place, f"unknown-{kind.lower()}", f'unknown {kind} "{name}"', help)
 
@@ -44,7 +46,7 @@ def unknown(
 def shown(value: Json) -> str:
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
-    return prose.shown(value)
+    return text.clip_json(value)
 
 
 def one_of(findings: Findings, entry: Entry, keys: Sequence[str]) -> str | None:
@@ -63,3 +65,15 @@ def one_of(findings: Findings, entry: Entry, keys: Sequence[str]) -> str | None:
 def misplaced(findings: Findings, entry: Entry, keys: Iterable[str], reason: str) -> None:
     for each in sorted(entry.given.intersection(keys)):
         findings.error(entry.at[each].place, "misplaced-key", f'"{each}" has no effect {reason}', "remove it")
+
+
+def check_name(name: str, what: str, at: Node, findings: Findings, also: str = "") -> None:
+    if not 0 < len(name) <= MAX_LENGTH or cleaned(name) != name:
+        valid = cleaned(name).strip("_")[:MAX_LENGTH]
+        message = f"the name of {what} must be 1 to {MAX_LENGTH} letters, digits, _, - or ."
+        findings.error(at.place, "bad-name", message, f'write "{valid}"{also}' if valid else "")
+
+
+def prefixed(prefix: str, name: str, taken: Container[str]) -> str:
+    joined = f"{prefix.replace('.', '_')}_{name}"
+    return joined if len(joined) <= MAX_LENGTH and joined not in taken else with_digest(joined, f"{prefix} {name}")

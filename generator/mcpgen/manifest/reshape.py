@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from ..findings import Findings
-from ..read.node import Node
+from ..diagnostics import Findings
+from ..loader.node import Node
 from ..runtime.declarations import Operation, Schema, Slot
+from .decoding import listed
 from .format import ArgumentEntry, ToolEntry
+from .inputs import inlined, keywords, supplied, unneeded, violation, with_required
 from .mistakes import misplaced, unknown
-from .schemas import inlined, keywords, supplied, unneeded, violation, with_required
-from .shapes import listed
 
 PLACEMENT_KEYS = ("in", "style", "explode", "allow_reserved")
 

@@ -1,16 +1,15 @@
-"""Lowers a manifest's resources."""
+"""Lowers a manifest's prompts."""
 
 import re
 from collections.abc import Mapping
 
-from ..findings import Findings
-from ..runtime.declarations import Cache, File, Operation, Resource
-from .apis import Apis
+from ..diagnostics import Findings
+from ..runtime.declarations import Cache, File, Operation, Prompt, PromptArgument, Resource
+from .apis import Apis, Internal
 from .files import Files
-from .format import CacheEntry, ResourceEntry
-from .internal import Internal
+from .format import URI_PLACEHOLDER, CacheEntry, PromptEntry, ResourceEntry, uri_names
 from .mistakes import misplaced, one_of, unknown
-from .syntax import URI_PLACEHOLDER, uri_names
+from .tools import check_placeholders
 
 
 def lower_cache(entry: CacheEntry | None, default: Cache) -> Cache:
@@ -79,3 +78,22 @@ def _file(entry: ResourceEntry, files: Files, findings: Findings) -> File | None
     path = files.locate(entry.file, entry.at["file"])
     data = files.read(path, entry.at["file"]) if path else None
     return File(path.name, data) if path and data is not None else None
+
+
+def lower_prompt(name: str, entry: PromptEntry, findings: Findings) -> Prompt:
+    one_of(findings, entry, ("text", "handler"))
+    check_placeholders(entry.text, entry.at["text"], entry.args, findings)
+    for each in entry.args.values():
+        if each.default and each.enum and each.default not in each.enum:
+            unknown(findings, each.at["default"], "choice", each.default, each.enum)
+    return Prompt(
+        name=name,
+        title=entry.title,
+        description=entry.description,
+        arguments=tuple(
+            PromptArgument(argument, each.description, each.required, each.enum, each.default)
+            for argument, each in entry.args.items()
+        ),
+        text=entry.text or None,
+        function=entry.handler or None,
+    )

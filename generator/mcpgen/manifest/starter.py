@@ -6,7 +6,7 @@ import textwrap
 
 import yaml
 
-from ..openapi.description import Description
+from ..openapi.lowering import Description
 from ..openapi.names import package_name, words
 from ..runtime.declarations import READ_METHODS, Operation
 

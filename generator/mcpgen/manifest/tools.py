@@ -1,25 +1,29 @@
 """Lowers the entries under `tools`."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
-from ..findings import Findings
-from ..model import Origin
-from ..runtime.declarations import Handler, Operation, Schema, Tool
+from ..diagnostics import Findings
+from ..loader.node import Node
+from ..model import Example, Origin
+from ..runtime.declarations import Confirm, Handler, Hints, Operation, Paginate, Schema, Tool
+from ..runtime.errors import ToolError
+from ..runtime.hints import actions_in, hints_for
+from ..runtime.schemas.validation import Validators
+from ..runtime.text import placeholders
 from .apis import Apis, Raw, Source
-from .arguments import declared_properties, with_mirrors, with_questions, written_input
-from .behaviour import annotated, confirmation, paging, with_fixed_actions
-from .format import PollEntry, ToolEntry
-from .http import lower_http
-from .mistakes import misplaced, one_of
-from .names import check_name
-from .reshape import PLACEMENT_KEYS, reshaped, without
-from .schemas import is_sound
-from .syntax import RequestLine
+from .format import ConfirmEntry, PaginateEntry, PollEntry, RequestLine, ToolEntry
+from .http_tools import lower_http
+from .inputs import declared_properties, is_sound, with_mirrors, with_questions, written_input
+from .mistakes import check_name, misplaced, one_of, unknown
+from .reshape import PLACEMENT_KEYS, reshaped, spellings, without
+
+_ARGUMENT_KINDS: tuple[Literal["cursor", "page", "offset"], ...] = ("cursor", "page", "offset")
 
 ToolT = TypeVar("ToolT", bound=Tool)
 
@@ -30,6 +34,89 @@ _FOREIGN_KEYS = {
     "http": ("omit", "stateless_answers"),
     "handler": (*_HTTP_KEYS, *_REQUEST_KEYS, "omit"),
 }
+
+
+def with_fixed_actions(tool: Operation) -> Hints:
+    """Add the caution that a fixed value such as `action: delete` calls for."""
+    hints = hints_for(tool.method, actions_in(tool.fixed))
+    return hints if hints.destructive or (tool.hints.read_only and not hints.read_only) else tool.hints
+
+
+def annotated(hints: Hints, entry: ToolEntry, findings: Findings) -> Hints:
+    if (said := entry.annotations) is None:
+        return hints
+    if said.read_only and said.destructive:
+        message = "a tool cannot be both read_only and destructive"
+        findings.error(said.at.place, "conflicting-keys", message, "keep one of them")
+    if said.read_only:
+        hints = replace(hints, destructive=False, idempotent=True)
+    elif said.destructive and hints.read_only:
+        hints = replace(hints, read_only=False, idempotent=False)
+    elif said.read_only is False and hints.read_only:
+        hints = replace(hints, idempotent=False)
+    stated = {name: value for name in Hints.__struct_fields__ if (value := getattr(said, name)) is not None}
+    return replace(hints, **stated)
+
+
+def confirmation(entry: ToolEntry, hints: Hints, arguments: Collection[str], findings: Findings) -> Confirm | None:
+    if not isinstance(said := entry.confirm, ConfirmEntry):
+        return Confirm() if (hints.destructive if said is None else said) else None
+    check_placeholders(said.message, said.at["message"], arguments, findings)
+    return Confirm(message=said.message, expires=said.expires or Confirm().expires)
+
+
+def check_placeholders(text: str, at: Node, arguments: Collection[str], findings: Findings) -> None:
+    for name in placeholders(text):
+        if name not in arguments:
+            unknown(findings, at, "placeholder", name, arguments, "double the braces to keep them as text")
+
+
+def paging(tool: Operation, entry: ToolEntry, names: Mapping[str, str], findings: Findings) -> Paginate | None:
+    """`names` holds the new name of each renamed argument."""
+    known = {**names, **spellings(tool)}
+    if entry.paginate is None:
+        return _kept(tool, names)
+    said = entry.paginate
+    if not isinstance(said, PaginateEntry):
+        said = PaginateEntry(at=entry.at["paginate"], given=frozenset({"link"}), link=True)
+    if not tool.hints.read_only:
+        help = "if the request changes nothing, add annotations: {read_only: true}"
+        findings.error(said.at.place, "bad-paging", "each page repeats the request, which only a read may do", help)
+    chosen = one_of(findings, said, (*_ARGUMENT_KINDS, "link"))
+    paginate = Paginate(kind="link", next=said.next, items=said.items, max_pages=said.max_pages)
+    for kind in _ARGUMENT_KINDS:
+        if kind == chosen:
+            if (name := getattr(said, kind)) not in known:
+                unknown(findings, said.at[kind], "argument", name, tool.input.get("properties", {}))
+            if kind == "cursor" and "next" not in said.given:
+                help = "add next, the JMESPath to the next cursor in the reply"
+                findings.error(said.at.place, "missing-key", '"next" is missing', help)
+            return replace(paginate, kind=kind, argument=known.get(name))
+    return paginate
+
+
+def _kept(tool: Operation, names: Mapping[str, str]) -> Paginate | None:
+    """The paging that the operation came with, as long as a caller can still turn the page."""
+    if not tool.paginate or not tool.paginate.argument:
+        return tool.paginate
+    argument = names.get(tool.paginate.argument, tool.paginate.argument)
+    return replace(tool.paginate, argument=argument) if argument in tool.input.get("properties", {}) else None
+
+
+def lower_examples(
+    tool: Tool, entry: ToolEntry, definitions: Mapping[str, Schema], findings: Findings
+) -> Iterator[Example]:
+    if entry.hidden:
+        misplaced(findings, entry, ["examples"], "on a hidden tool, which no test can call")
+    validators = Validators(definitions)
+    for example in entry.examples:
+        try:
+            validators.check(tool, example.arguments)
+        except ToolError as error:
+            message = f"{tool.name} would refuse this example: {' '.join(str(error).split())}"
+            findings.error(example.at["arguments"].place, "bad-example", message)
+        values = {key: getattr(example, key) if key in example.given else UNSET for key in ("body", "reply", "result")}
+        yield Example(tool.name, example.arguments, str(example.request) if example.request else None, **values)
 
 
 @dataclass(frozen=True)

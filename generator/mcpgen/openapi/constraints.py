@@ -1,19 +1,33 @@
-"""The keywords of a schema that hold no other schema, without those that would refuse what the API takes."""
+"""Carries over `not`, `if` and their like, but only word for word.
+
+Other schemas are loosened where the document may be wrong. Under a negation, that would refuse good values.
+"""
 
 import math
+import re
+from collections.abc import Set
 from contextlib import suppress
+from functools import lru_cache
 
+import jsonschema_rs
 import msgspec
+import regress
 
-from ..findings import Findings
+from ..diagnostics import Findings
+from ..loader.node import Node
 from ..runtime.declarations import Json, Schema
-from .conflicts import BOUNDS
-from .json_types import JSON_TYPES, SPELLED, type_keyword
-from .loose import truth
+from ..runtime.schemas.walk import children
+from .merging import BOUNDS, CONDITIONS, Shape, Shapes
 from .names import squashed
-from .patterns import portable
 from .prose import joined, prose
-from .shapes import Shape
+from .values import JSON_TYPES, SPELLED, truth, type_keyword
+
+_SLASHED = re.compile(r"/(.+)/([gimsuxy]*)", re.DOTALL)
+_PIECE = re.compile(r"\\[pPu]\{[^{}]*\}|\\.|\[\^?(?:\\.|[^\]\\])*\]|\{[0-9]+(?:,[0-9]*)?\}|\(\?P<|.", re.DOTALL)
+_RESPELLED = {r"\A": "^", r"\Z": "$", r"\z": "$", "(?P<": "(?<", "{": r"\{", "}": r"\}", "]": r"\]"}
+_SYNTAX = frozenset(r"^$\.*+?()[]{}|/")
+# Flags inside a pattern are too new for most hosts. POSIX classes and set operators read differently in each engine.
+_UNPORTABLE = re.compile(r"\(\?[a-z-]+[:)]|\[:[a-z]+:\]|&&|\{,[0-9]+\}")
 
 _MAX_EXAMPLE_BYTES = 120
 _COUNTS = {
@@ -22,6 +36,45 @@ _COUNTS = {
     "object": ("minProperties", "maxProperties"),
 }
 LIMITS = frozenset({*BOUNDS, *BOUNDS.values(), "multipleOf", *(key for pair in _COUNTS.values() for key in pair)})
+
+_MOST_SCHEMAS = 64
+_COMPANIONS = {"if": ("then", "else"), "contains": ("minContains", "maxContains")}
+_VALUES = LIMITS | {"type", "enum", "const", "required", "dependentRequired", "uniqueItems", *_COMPANIONS["contains"]}
+_ONE = frozenset({"not", "if", "then", "else", "contains", "propertyNames", "items", "additionalProperties"})
+_LISTED = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
+_NAMED = frozenset({"properties", "dependentSchemas"})
+_REMARKS = frozenset({"title", "description", "$comment", "default", "example", "examples", "deprecated"})
+
+
+@lru_cache(maxsize=4096)
+def portable(pattern: str) -> str | None:
+    """None where no spelling is sure to mean what the author meant."""
+    if (slashed := _SLASHED.fullmatch(pattern)) and (slashed[1].startswith("^") or not slashed[1][0].isalnum()):
+        if set(slashed[2]) - set("gu"):
+            return None
+        pattern = slashed[1]
+    if _UNPORTABLE.search(pattern):
+        return None
+    pattern = "".join(map(_respelled, _PIECE.findall(pattern)))
+    try:
+        regress.Regex(pattern, "u")
+        jsonschema_rs.Draft202012Validator({"pattern": pattern})
+    except (regress.RegressError, ValueError):
+        return None
+    return pattern
+
+
+def _respelled(piece: str) -> str:
+    if piece.startswith("[") and len(piece) > 1:
+        inside = re.sub(r"\\.", lambda escape: escape[0] if escape[0] == r"\-" else _unescaped(escape[0]), piece)
+        # Other dialects read the hyphen of [\w-.] as itself.
+        return re.sub(r"(?<=\\[wds])-(?!\]$)|(?<![\\\[^])-(?=\\[wds])", r"\\-", inside)
+    return _RESPELLED.get(piece) or _unescaped(piece)
+
+
+def _unescaped(piece: str) -> str:
+    needless = len(piece) == 2 and piece[0] == "\\" and not piece[1].isalnum() and piece[1] not in _SYNTAX
+    return piece[1] if needless else piece
 
 
 def annotations(shape: Shape, types: list[str]) -> Schema:
@@ -200,3 +253,81 @@ def _pattern(shape: Shape, findings: Findings) -> Schema:
     message = "this pattern is not one that JavaScript and the validator both read; it is shown but not checked"
     findings.repaired(shape["pattern"].place, "bad-pattern", message, "write it as an ECMA-262 pattern, with no flags")
     return {"description": f"Pattern: {written}"} if isinstance(written, str) else {}
+
+
+class _Inexact(Exception):
+    """Why a condition cannot be kept."""
+
+
+def conditions(shape: Shape, hidden: Set[str], shapes: Shapes, findings: Findings) -> list[Schema]:
+    """`hidden` are the properties that a caller cannot give."""
+    kept = []
+    for owner in shape.conditioned:
+        for keyword in filter(owner.__contains__, CONDITIONS):
+            try:
+                condition = _Copier(shapes, hidden).condition(owner, keyword)
+            except _Inexact as cause:
+                message = f'"{keyword}" {cause}; it is left for the API to check'
+                findings.warning(owner[keyword].place, "unchecked-rule", message, "state the rule in a description")
+            else:
+                if condition != {"propertyNames": {"type": "string"}}:
+                    kept.append(condition)
+    return kept
+
+
+def with_conditions(schema: Schema, added: list[Schema]) -> Schema:
+    for condition in added:
+        fits = schema.keys().isdisjoint(condition)
+        schema = schema | (condition if fits else {"allOf": [*schema.get("allOf", ()), condition]})
+    return schema
+
+
+class _Copier:
+    def __init__(self, shapes: Shapes, hidden: Set[str]) -> None:
+        self._shapes = shapes
+        self._hidden = hidden
+        self._room = _MOST_SCHEMAS
+
+    def condition(self, owner: Node, keyword: str) -> Schema:
+        keywords = (keyword, *_COMPANIONS.get(keyword, ()))
+        condition = {each: self._value(each, owner[each]) for each in keywords if each in owner}
+        if not jsonschema_rs.meta.is_valid(condition):
+            raise _Inexact("is not valid JSON Schema 2020-12")
+        self._refuse_hidden(condition)
+        return condition
+
+    def _schema(self, node: Node) -> Json:
+        self._room -= 1
+        if self._room < 0:
+            raise _Inexact("is too large, or refers to itself")
+        if not isinstance(node.value, dict):
+            return node.value
+        own = {
+            keyword: self._value(keyword, each)
+            for keyword, each in node.items()
+            if keyword not in _REMARKS and keyword != "$ref" and not keyword.startswith("x-")
+        }
+        if "$ref" not in node:
+            return own
+        if (target := self._shapes.target(node)) is None:
+            raise _Inexact("holds a broken $ref")
+        return {"allOf": [self._schema(target), own]} if own else self._schema(target)
+
+    def _value(self, keyword: str, node: Node) -> Json:
+        if keyword in _ONE:
+            return self._schema(node)
+        if keyword in _LISTED:
+            return [self._schema(each) for each in node.elements()]
+        if keyword in _NAMED and isinstance(node.value, dict):
+            return {name: self._schema(each) for name, each in node.items()}
+        if keyword == "pattern" and isinstance(node.value, str) and (pattern := portable(node.value)) is not None:
+            return pattern
+        if keyword in _VALUES:
+            return node.value
+        raise _Inexact(f'holds a "{keyword}" that cannot be checked exactly')
+
+    def _refuse_hidden(self, schema: Schema) -> None:
+        if name := next((name for name in schema.get("required", ()) if name in self._hidden), None):
+            raise _Inexact(f'speaks of "{name}", which is never sent')
+        for each in children(schema):
+            self._refuse_hidden(each)

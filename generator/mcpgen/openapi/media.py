@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
 
-from ..read.node import Node
-from ..runtime.upstream.values import essence
+from ..loader.node import Node
+from ..runtime.upstream.encoding.styles import essence
 
 
 class Kind(IntEnum):

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from ..findings import Findings, Place
-from ..runtime.results.page_arguments import PAGE
-from ..runtime.results.select import SELECT
+from ..diagnostics import Findings, Place
+from ..runtime.paging.page_arguments import PAGE
+from ..runtime.results.selection import SELECT
 
 MAX_LENGTH = 64
 

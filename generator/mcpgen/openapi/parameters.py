@@ -1,13 +1,18 @@
-"""Collects an operation's parameters, matches them with its path, and lowers each."""
+"""Keeps `x-mcp-header` on the arguments where MCP allows it. Clients drop a tool that has it anywhere else."""
 
-from typing import Any
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..findings import Findings
+from ..diagnostics import Findings, Place
+from ..loader.node import Node
 from ..model import Origin
-from ..read.node import Node
 from ..runtime.declarations import (
     CookieParam,
     Field,
@@ -19,17 +24,23 @@ from ..runtime.declarations import (
     Schema,
     Style,
 )
-from ..runtime.schemas import MIRROR
-from ..runtime.upstream.styles import DELIMITERS
+from ..runtime.schemas.walk import MIRROR
+from ..runtime.upstream.encoding.styles import DELIMITERS
 from .constraints import short_examples
-from .entries import TOKEN
-from .json_types import types_of
-from .loose import Uncallable, string, truth
 from .media import media_entries
 from .names import squashed
+from .operations import TOKEN
 from .prose import joined, prose
-from .routes import Route, read_route
 from .schemas import Schemas
+from .values import Uncallable, string, truth, types_of
+
+_BRACES = r"\{((?:[^{}]|\{[0-9,]*\})*)\}"
+_PLACEHOLDER = re.compile(_BRACES)
+_QUERY_TEMPLATE = re.compile(r"\{[?&]([^{}]*)\}")
+_PARTS = re.compile(r"(?P<path>(?:\{[^{}]*\}|[^?#])*)(?:\?(?P<query>[^#]*))?(?:#.*)?", re.DOTALL)
+# {+path} and {path*} are RFC 6570's, {proxy+} is Amazon's, {name=a/*} Google's; {*path} and {id:\d+} are routers'.
+_DECORATED = re.compile(r"\s*(?P<before>\+|\*{0,2})(?P<name>[^:=]*?)(?P<after>[+*?]?|\.\.\.)(?P<rule>[:=].*)?\s*")
+_MANY_SEGMENTS = re.compile(r"=.*(/|\*\*).*|:\s*(path|\.[*+])")
 
 _CLASSES: dict[str, type[Parameter]] = {
     each.location: each for each in (PathParam, QueryParam, QueryStringParam, HeaderParam, CookieParam)
@@ -48,6 +59,69 @@ _DELIMITED: dict[str, Style] = {"ssv": "spaceDelimited", "pipes": "pipeDelimited
 _SET_BY_CLIENT = frozenset(
     {"accept", "accept-encoding", "connection", "content-length", "content-type", "host", "transfer-encoding"}
 )
+
+_TYPES = ({"string"}, {"integer"}, {"boolean"})
+
+
+@dataclass(frozen=True)
+class Route:
+    path: str
+    """With plain `{name}` placeholders."""
+    placeholders: dict[str, bool]
+    """For each name, whether its value may span segments."""
+    fixed: tuple[str, ...]
+    """The pairs of a query string in the key."""
+    query: dict[str, str]
+    """The placeholder of each query parameter that the key holds."""
+
+
+def read_route(key: str, declared: Collection[str], place: Place, findings: Findings) -> Route:
+    """`declared` holds the names of the path parameters."""
+    query = {name.rstrip("*"): name.rstrip("*") for names in _QUERY_TEMPLATE.findall(key) for name in names.split(",")}
+    parts = _PARTS.fullmatch(re.sub(r"\{(\{[^{}]*\})\}", r"\1", _QUERY_TEMPLATE.sub("", key.strip())))
+    assert parts
+    fixed = []
+    for pair in filter(None, (parts["query"] or "").split("&")):
+        name, _, value = pair.partition("=")
+        if placeholder := _PLACEHOLDER.fullmatch(value):
+            query[name] = placeholder[1]
+        else:
+            fixed.append(pair)
+
+    placeholders: dict[str, bool] = {}
+
+    def plain(match: re.Match[str]) -> str:
+        name, spans = _undecorated(match[1], declared)
+        placeholders[name] = spans
+        return f"{{{name}}}"
+
+    path = _PLACEHOLDER.sub(plain, _with_braces(parts["path"], declared))
+    if "" in placeholders or re.search(r"[{}\x00-\x1f]", _PLACEHOLDER.sub("", path) + "".join(fixed)):
+        raise Uncallable(place, "bad-path", "the path has a stray brace or a control character", "correct the path")
+    if re.match(r"[a-z]+://", path):
+        raise Uncallable(place, "bad-path", "the path is a whole URL", "move its host to the operation's servers")
+    path = path if path.startswith("/") else f"/{path}"
+    if query or path != re.split("[?#]", key)[0]:
+        findings.repaired(place, "odd-path", f"this is no plain path; it is read as {path}", "write it that way")
+    return Route(path, placeholders, tuple(fixed), query)
+
+
+def _with_braces(path: str, declared: Collection[str]) -> str:
+    """Respell `:id` and `<int:id>` where a parameter of that name has no other place."""
+
+    def respelled(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        return f"{{{name}}}" if name in declared and f"{{{name}}}" not in path else match[0]
+
+    return re.sub(r"(?<=/):(\w+)|<(?:\w+:)?(\w+)>", respelled, path)
+
+
+def _undecorated(text: str, declared: Collection[str]) -> tuple[str, bool]:
+    parts = _DECORATED.fullmatch(text)
+    if not parts or (text in declared and not text.endswith("+")):
+        return text, False
+    spans = parts["before"] or parts["after"] not in ("", "?") or _MANY_SEGMENTS.fullmatch(parts["rule"] or "")
+    return text if text in declared else parts["name"], bool(spans)
 
 
 class Declared(Struct, frozen=True):
@@ -264,3 +338,56 @@ def argument_schema(declared: Declared, schemas: Schemas) -> Schema:
 def mirror_mark(declared: Declared, schemas: Schemas) -> Node:
     """`x-mcp-header` may stand on the parameter or on its schema."""
     return declared.node[MIRROR] if MIRROR in declared.node else schemas.shapes.of(declared.schema)[MIRROR]
+
+
+class Argument(NamedTuple):
+    schema: Schema
+    mark: Node
+    """Its `x-mcp-header`, which is empty for most."""
+    parameter: Parameter
+
+
+class Arguments:
+    """Generated documents repeat the same filters in hundreds of operations."""
+
+    def __init__(self, schemas: Schemas, findings: Findings) -> None:
+        self._schemas = schemas
+        self._findings = findings
+        self._shared: dict[tuple[object, ...], Argument | None] = {}
+        """None where the place matters: to a finding, a `$ref` or the name of a definition."""
+
+    def lower(self, declared: Declared, name: str, origin: Origin) -> Argument:
+        written = msgspec.json.encode(declared.node.value)
+        key = (written, name, declared.name, declared.location, declared.spans_segments)
+        if shared := self._shared.get(key):
+            return shared
+        before = self._findings.count
+        argument = Argument(
+            argument_schema(declared, self._schemas),
+            mirror_mark(declared, self._schemas),
+            lower_parameter(declared, name, origin, self._findings),
+        )
+        refers = b'"$ref"' in written + msgspec.json.encode(argument.schema)
+        placed = refers or argument.mark.value is not None or self._findings.count > before
+        self._shared.setdefault(key, None if placed else argument)
+        return argument
+
+
+def with_mirrors(properties: dict[str, Schema], marks: Mapping[str, Node], findings: Findings) -> dict[str, Schema]:
+    """`marks` holds each argument's `x-mcp-header`, which is empty for most."""
+    marked = {name: node for name, node in marks.items() if node.value is not None}
+    uses = Counter(str(node.value).lower() for node in marked.values())
+    mirrored = {}
+    for name, node in marked.items():
+        types = set(types_of(properties[name])) - {"null"}
+        if not isinstance(node.value, str) or not TOKEN.fullmatch(node.value):
+            cause = "is not a header's name"
+        elif uses[node.value.lower()] > 1:
+            cause = "is given to several arguments"
+        elif types not in _TYPES:
+            cause = "stands on an argument that is no string, integer or boolean"
+        else:
+            mirrored[name] = properties[name] | {"type": types.pop(), MIRROR: node.value}
+            continue
+        findings.repaired(node.place, "bad-mirror", f"this {MIRROR} {cause}, and is ignored", "correct or remove it")
+    return properties | mirrored

@@ -5,18 +5,24 @@ from contextlib import suppress
 
 import msgspec
 
-from ..findings import Findings
-from ..read.node import BrokenRef, Node
+from ..diagnostics import Findings
+from ..loader.node import BrokenRef, Node
 from ..runtime.declarations import Schema
-from ..runtime.schemas import DEFS, children
-from .components import Components
-from .conditions import conditions, with_conditions
-from .constraints import LIMITS, allowing, annotations, constraints, declared_types, item_choices
-from .json_types import type_keyword, types_of
-from .loose import string, strings
-from .patterns import portable
+from ..runtime.schemas.walk import DEFS, children
+from .constraints import (
+    LIMITS,
+    allowing,
+    annotations,
+    conditions,
+    constraints,
+    declared_types,
+    item_choices,
+    portable,
+    with_conditions,
+)
+from .merging import CONDITIONS, Components, Shape, Shapes
 from .prose import joined
-from .shapes import CONDITIONS, Shape, Shapes
+from .values import string, strings, type_keyword, types_of
 
 _MAX_DEPTH = 24
 """What lies deeper becomes a definition, so that no reader of the schema runs out of stack."""

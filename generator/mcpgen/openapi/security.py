@@ -7,14 +7,14 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from ..findings import Findings
+from ..diagnostics import Findings
+from ..loader.node import Node
 from ..model import Origin
-from ..read.node import Node
 from ..runtime.declarations import ApiKey, Basic, Bearer, OAuth, Scheme, Security, variable_suffix
-from .entries import TOKEN, Entry
-from .loose import followed, string, strings
 from .names import settle, with_digest
+from .operations import TOKEN, Entry
 from .parameters import Declared, identity
+from .values import followed, string, strings
 
 _AUTHORIZATION = ("header", "authorization")
 _KEY_LOCATIONS: dict[str, Literal["header", "query", "cookie"]] = {

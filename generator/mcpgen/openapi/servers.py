@@ -3,11 +3,11 @@
 import re
 from urllib.parse import urljoin, urlsplit
 
-from ..findings import Findings
+from ..diagnostics import Findings
+from ..loader.node import Node
 from ..model import Origin
-from ..read.node import Node
 from ..runtime import settings
-from .loose import string, strings
+from .values import string, strings
 
 _BARE_HOST = re.compile(r"(localhost|[\w-]+(\.[\w-]+)*\.[a-zA-Z]{2,}|[0-9]+(\.[0-9]+){3})(:[0-9]+)?(/.*)?")
 

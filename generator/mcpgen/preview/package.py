@@ -13,8 +13,8 @@ from types import ModuleType
 
 from .. import runtime
 from ..compiler import Build
-from ..emit.handlers import is_within
-from ..findings import Finding, Place, Severity, SpecError
+from ..diagnostics import Finding, Place, Severity, SpecError
+from ..emit.render import is_within
 from ..runtime.errors import SettingError
 
 _RUNTIME = "._runtime"

@@ -21,13 +21,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from . import streams
 from .declarations import Server
 from .errors import SettingError
-from .logs import configure_logging
-from .production.process import allow_many_connections
-from .service import Service
+from .observability.logs import configure_logging
+from .server.dependencies import Dependencies, DependencyRunner, enclosing_dependencies, proceed
+from .server.http import Endpoint
+from .server.process import allow_many_connections
+from .server.service import Service
+from .server.shutdown import Drain, running_server
 from .settings import Settings
-from .transports.dependencies import Dependencies, DependencyRunner, enclosing_dependencies, proceed
-from .transports.drain import Drain, running_server
-from .transports.http import Endpoint
 
 PATH = "/mcp"
 HEALTH = "/healthz"
@@ -107,7 +107,7 @@ class McpApp(FastAPI):
         # In a program that is no server, such as a script with a test client, stdout may carry results.
         streams.unblock(stdout=server is not None)
         if server:
-            from .transports.limits import limit_connections
+            from .server.connections import limit_connections
 
             limit_connections(server, self.service.settings.request_timeout)
         self._drain = Drain(self.service, self.close if mounted else None)

@@ -18,18 +18,18 @@ class Credential(_Secret, frozen=True):
     """The caller's own credential for an API."""
 
 
-class Subject(_Secret, frozen=True):
+class SubjectToken(_Secret, frozen=True):
     """The token presented to this server. It goes to the authorization server, in exchange for the API's."""
 
 
-class Lacking(Struct, frozen=True, tag=True):
+class MissingCredential(Struct, frozen=True, tag=True):
     """The caller must act as itself at an API, and has nothing to do that with."""
 
     reason: str
     """Worded to follow "The API was not called, as "."""
 
 
-Standing: TypeAlias = Credential | Subject | Lacking
+UpstreamAuth: TypeAlias = Credential | SubjectToken | MissingCredential
 
 
 class Caller(Struct, frozen=True):
@@ -40,7 +40,7 @@ class Caller(Struct, frozen=True):
     """
     scopes: frozenset[str] | None = None
     """None where the way in has no scopes, which allows everything."""
-    upstream: Mapping[str, Standing] | None = None
+    upstream: Mapping[str, UpstreamAuth] | None = None
     """By API, for those at which it acts as itself. The others are called with the server's credentials."""
     expires: float | None = None
     """When its token does."""

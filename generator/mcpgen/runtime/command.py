@@ -11,12 +11,12 @@ from contextlib import suppress
 from types import ModuleType
 
 from . import streams
-from .access.gate import check_host
+from .auth.authenticator import check_host
 from .declarations import Server
 from .errors import SettingError
-from .logs import configure_logging
-from .production.process import allow_many_connections, new_event_loop, tune_memory
-from .service import Service
+from .observability.logs import configure_logging
+from .server.process import allow_many_connections, new_event_loop, tune_memory
+from .server.service import Service
 from .settings import Settings
 
 _EXIT_SECONDS = 2
@@ -55,7 +55,7 @@ def _parser(server: Server) -> argparse.ArgumentParser:
 
 
 def _serve_stdio(service: Service) -> None:
-    from .transports import stdio
+    from .server import stdio
 
     allow_many_connections()
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
@@ -63,7 +63,7 @@ def _serve_stdio(service: Service) -> None:
 
 
 def _serve_http(app: str, settings: Settings, options: argparse.Namespace) -> None:
-    from .transports.serving import serve
+    from .server.serving import serve
 
     check_host(options.host, settings)
     if not 0 <= options.port < 65536 or options.workers < 1:

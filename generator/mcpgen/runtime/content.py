@@ -48,7 +48,7 @@ def resource_contents(uri: str, data: str | bytes, mime_type: str | None) -> Jso
     return {"uri": uri, **({"mimeType": mime_type} if mime_type else {}), **body}
 
 
-def json_result(value: Json) -> ToolResult:
+def data_result(value: Json) -> ToolResult:
     return ToolResult([text(msgspec.json.encode(value).decode())], value)
 
 
@@ -56,6 +56,6 @@ def error_result(message: str) -> ToolResult:
     return ToolResult([text(message)], is_error=True)
 
 
-def present(**fields: Json) -> JsonObject:
+def without_empty(**fields: Json) -> JsonObject:
     """The fields that have something to say."""
     return {name: value for name, value in fields.items() if value}

@@ -14,14 +14,14 @@ import msgspec
 from .caller import Caller
 from .content import Block, ToolResult, audio, embedded, image, link, text
 from .declarations import Json, JsonObject
+from .elicitation import branches, questions
+from .elicitation.dialogue import CallContext
+from .elicitation.questions import Field, form, visit
 from .errors import RpcError, ToolError
 from .json_codec import decode_for_handler, encode
 from .masking import mask_text, request_secrets
-from .results.status import UpstreamError
-from .rounds import branches, questions
-from .rounds.call import Call
-from .rounds.questions import Field, form, visit
-from .vault import Vault
+from .results.reply import UpstreamError
+from .store.vault import Vault
 
 __all__ = [
     "Block",
@@ -60,18 +60,18 @@ class AdhocRequest(msgspec.Struct, frozen=True):
     body: Json
 
 
-class Host(Protocol):
+class HandlerHost(Protocol):
     """What a context needs of the server."""
 
     vault: Vault
     confirms: bool
     announce: Callable[[str], Awaitable[None]]
 
-    async def call(self, name: str, arguments: JsonObject, call: Call) -> Json: ...
+    async def call(self, name: str, arguments: JsonObject, call: CallContext) -> Json: ...
 
-    async def request(self, api: str, request: AdhocRequest, call: Call) -> Json: ...
+    async def request(self, api: str, request: AdhocRequest, call: CallContext) -> Json: ...
 
-    async def once(self, function: partial[Json], call: Call) -> Json: ...
+    async def once(self, function: partial[Json], call: CallContext) -> Json: ...
 
 
 class Context:
@@ -81,7 +81,7 @@ class Context:
     did before is not done again: they give the outcome that they gave the first time.
     """
 
-    def __init__(self, host: Host, call: Call) -> None:
+    def __init__(self, host: HandlerHost, call: CallContext) -> None:
         self._host = host
         self._call = call
         self._dialogue = call.dialogue
@@ -139,7 +139,7 @@ class Context:
         A field is `str`, `int`, `float`, `bool`, a list of choices or a JSON Schema. Never ask for a secret here.
         """
         question = form(message, fields)
-        return questions.accepted(question, await self._dialogue.ask(question))
+        return questions.accepted_values(question, await self._dialogue.ask(question))
 
     async def visit(self, message: str, url: str) -> bool:
         """Send the user to a page, such as a sign-in. True if they agreed to open it."""

@@ -1,12 +1,24 @@
-"""JSON to Python values and back, with no digit of a number lost on the way."""
+"""How deeply JSON nests, told from its text, which takes a small part of the time that a walk over its values would."""
 
+import re
+from array import array
 from decimal import Decimal, DecimalException
+from itertools import accumulate
 
 import msgspec
 
 from .declarations import Json
 
 _encode_float = msgspec.json.Encoder().encode
+decode_rounded = msgspec.json.Decoder(float_hook=float).decode
+"""Decode JSON into plain floats alone, for the schema validator."""
+
+STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+
+_OPEN, _CLOSE = b"\x01", b"\xff"
+"""As signed bytes, what each adds to the depth."""
+_STEPS = bytes.maketrans(b"[{]}", _OPEN * 2 + _CLOSE * 2)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
 class ExactFloat(float):
@@ -49,10 +61,10 @@ def _literal(value: object) -> msgspec.Raw:
 
 decode = msgspec.json.Decoder(float_hook=keep_literal).decode
 """Decode JSON so that `encode` writes each number as it came."""
+
 decode_for_handler = msgspec.json.Decoder(float_hook=_keep_value).decode
 """Decode JSON into plain floats, but for those that would change a number's value. Some libraries refuse a subclass."""
-decode_rounded = msgspec.json.Decoder(float_hook=float).decode
-"""Decode JSON into plain floats alone, for the schema validator."""
+
 encode = msgspec.json.Encoder(enc_hook=_literal).encode
 
 
@@ -64,3 +76,18 @@ def canonical(value: Json) -> bytes:
 def _canonical_number(value: object) -> float | msgspec.Raw:
     literal = _literal(value)
     return number if type(number := decode_for_handler(literal)) is float else literal
+
+
+def nests_deeper(data: bytes, limit: int) -> bool:
+    # Setting strings aside costs several times as much as the first look, which seldom raises a false alarm.
+    return _brackets_deeper(data, limit) and _brackets_deeper(STRING.sub(b"", data), limit)
+
+
+def _brackets_deeper(data: bytes, limit: int) -> bool:
+    steps = data.translate(_STEPS, _NOT_BRACKETS)
+    # Going from one sibling to the next changes no maximum, and is most of a long list.
+    for _ in range(4):
+        if len(steps) <= limit:
+            return False
+        steps = steps.replace(_CLOSE + _OPEN, b"")
+    return max(accumulate(array("b", steps)), default=0) > limit

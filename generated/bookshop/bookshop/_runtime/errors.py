@@ -27,6 +27,10 @@ UNAVAILABLE = 503
 _STATUS = {METHOD_NOT_FOUND: 404, INTERNAL_ERROR: 200}
 
 
+class InvalidToken(Exception):
+    """The text is worded to follow "The bearer token ", and repeats nothing from the token."""
+
+
 class SettingError(Exception):
     """The server cannot start. The message names the variable to change."""
 

@@ -13,7 +13,7 @@ class Direct:
         server = _import("server").SERVER
         settings = _import("_runtime.settings").Settings.read(environ)
         self.tools = {tool.name: tool for tool in server.tools}
-        self.upstreams = _import("_runtime.upstream.upstreams").Upstreams(server, settings)
+        self.upstreams = _import("_runtime.upstream.sender").Upstreams(server, settings)
 
     async def read(self, name: str, arguments: Mapping[str, Any]) -> Any:
         """The API's reply to a read-only tool."""

@@ -1,12 +1,15 @@
-"""A request that passed the protocol's checks, and the channel that it came by."""
+"""Which revision a request speaks, and whether it keeps that revision's rules."""
 
-from collections.abc import Mapping
+import re
+from base64 import b64decode
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 from msgspec import Struct
 
 from ..caller import LOCAL, Caller
-from ..declarations import JsonObject
-from ..errors import INVALID_PARAMS, RpcError
+from ..declarations import Json, JsonObject
+from ..errors import HEADER_MISMATCH, INVALID_PARAMS, UNSUPPORTED_VERSION, RpcError
 
 VERSION = "2026-07-28"
 VERSIONS_2025 = ("2025-11-25", "2025-06-18")
@@ -14,6 +17,21 @@ PREFIX = "io.modelcontextprotocol/"
 TASKS = PREFIX + "tasks"
 BY_CLIENT = "cancelled by the client"
 """The message of such a cancellation, which tells it from the server's own at shutdown."""
+
+_NAME_KEYS = {
+    "tools/call": "name",
+    "prompts/get": "name",
+    "resources/read": "uri",
+    "tasks/get": "taskId",
+    "tasks/update": "taskId",
+    "tasks/cancel": "taskId",
+}
+_VISIBLE = re.compile(rb"[\t\x20-\x7e]*")
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,20})(?:\.0+)?")
+
+_VERSION_KEY = PREFIX + "protocolVersion"
+_CAPABILITIES_KEY = PREFIX + "clientCapabilities"
+_HEADERS_2025 = frozenset(version.encode() for version in VERSIONS_2025)
 
 
 class Channel:
@@ -44,7 +62,7 @@ class Channel:
         raise NotImplementedError
 
 
-class Request(Struct):
+class RpcRequest(Struct):
     id: str | int
     method: str
     params: JsonObject
@@ -69,3 +87,88 @@ class Request(Struct):
         if not isinstance(value, dict):
             raise RpcError(INVALID_PARAMS, f"params.{key} must be an object")
         return value
+
+
+def check_standard_headers(headers: Mapping[bytes, bytes], version: str, method: str, params: JsonObject) -> None:
+    if (sent := headers.get(b"mcp-protocol-version")) is None or sent.strip() != version.encode():
+        raise _mismatch("MCP-Protocol-Version", sent, "the version in params._meta")
+    if (sent := headers.get(b"mcp-method")) is None or sent.strip() != method.encode():
+        raise _mismatch("Mcp-Method", sent, "the method")
+    # A name that is no string is the params' fault, and is refused as such later.
+    if (key := _NAME_KEYS.get(method)) and isinstance(name := params.get(key), str):
+        sent = headers.get(b"mcp-name")
+        if sent is None or _decoded("Mcp-Name", sent) != name:
+            raise _mismatch("Mcp-Name", sent, f"params.{key}")
+
+
+def check_param_header(headers: Mapping[bytes, bytes], suffix: str, path: Sequence[str], arguments: Json) -> None:
+    value = arguments
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else None
+    name = f"Mcp-Param-{suffix}"
+    if (sent := headers.get(name.lower().encode())) is None:
+        # A value that no header can spell is left to validation, which names the argument.
+        agrees = not isinstance(value, str | int | float)
+    else:
+        agrees = _spells(_decoded(name, sent), value)
+    if not agrees:
+        raise _mismatch(name, sent, f"the argument {'.'.join(path)}")
+
+
+def _spells(text: str, value: Json) -> bool:
+    if isinstance(value, bool):
+        return text == ("true" if value else "false")
+    if isinstance(value, int | float):
+        match = _WHOLE_NUMBER.fullmatch(text)
+        return match is not None and int(match[1]) == (value if isinstance(value, int) else Decimal(repr(value)))
+    return bool(text == value)
+
+
+def _decoded(name: str, sent: bytes) -> str:
+    sent = sent.strip(b" \t")
+    if not _VISIBLE.fullmatch(sent):
+        raise RpcError(HEADER_MISMATCH, f"The {name} header must be visible ASCII; send other text as =?base64?...?=")
+    if not (sent.startswith(b"=?base64?") and sent.endswith(b"?=") and len(sent) > 10):
+        return sent.decode()
+    try:
+        return b64decode(sent[9:-2], validate=True).decode()
+    except ValueError:
+        raise RpcError(HEADER_MISMATCH, f"The {name} header is not valid base64 of UTF-8") from None
+
+
+def _mismatch(name: str, sent: bytes | None, subject: str) -> RpcError:
+    fault = "is missing; it must repeat" if sent is None else "does not match"
+    return RpcError(HEADER_MISMATCH, f"The {name} header {fault} {subject}")
+
+
+def validate_request(message: JsonObject, channel: Channel) -> RpcRequest:
+    method = message["method"]
+    if (params := message.get("params")) is None:
+        params = {}
+    if not isinstance(params, dict):
+        raise RpcError(INVALID_PARAMS, "params must be an object")
+    if not isinstance(meta := params.get("_meta", {}), dict):
+        raise RpcError(INVALID_PARAMS, "params._meta must be an object")
+    # The body decides first, or a 2026 body under a 2025 header would skip the header checks.
+    if _VERSION_KEY not in meta and _speaks_2025(method, channel):
+        return RpcRequest(message["id"], method, params, meta, False, channel)
+
+    if not isinstance(version := meta.get(_VERSION_KEY), str):
+        needs = f'params._meta needs "{_VERSION_KEY}", a string such as "{VERSION}"'
+        older = "starts with initialize" if channel.headers is None else "names it in the MCP-Protocol-Version header"
+        raise RpcError(INVALID_PARAMS, f"{needs}. A client of {' or '.join(VERSIONS_2025)} {older}.")
+    if not isinstance(meta.get(_CAPABILITIES_KEY), dict):
+        raise RpcError(INVALID_PARAMS, f'params._meta needs "{_CAPABILITIES_KEY}", an object')
+    if channel.headers is not None:
+        check_standard_headers(channel.headers, version, method, params)
+    if version != VERSION:
+        data = {"supported": [VERSION], "requested": version}
+        raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+    return RpcRequest(message["id"], method, params, meta, True, channel)
+
+
+def _speaks_2025(method: str, channel: Channel) -> bool:
+    if channel.headers is None:
+        return channel.initialized or method in ("initialize", "ping")
+    header = channel.headers.get(b"mcp-protocol-version", b"").strip()
+    return header in _HEADERS_2025 or (method == "initialize" and header != VERSION.encode())

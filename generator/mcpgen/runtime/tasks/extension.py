@@ -6,23 +6,22 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from ..access.scopes import require_scopes
+from ..auth.scopes import require_scopes
 from ..content import ToolResult
 from ..declarations import JsonObject, Server, Tool
+from ..elicitation.dialogue import CallContext
+from ..elicitation.request_state import account_digest
 from ..errors import INVALID_PARAMS, MISSING_CAPABILITY, UNAVAILABLE, RpcError, ToolError
-from ..production import trace_context
-from ..protocol.request import PREFIX, TASKS, Request
-from ..results.pages import PAGE
-from ..results.select import SELECT
-from ..rounds.account import account_digest
-from ..rounds.call import Call
-from ..running.runner import Runner
+from ..execution.executor import Executor
+from ..observability import tracing
+from ..paging.page_arguments import PAGE
+from ..protocol.request import PREFIX, TASKS, RpcRequest
+from ..results.selection import SELECT
 from ..settings import Settings
 from ..store.base import Store, StoreError
-from ..vault import Vault
-from .ledger import Ledger
+from ..store.vault import Vault
 from .queue import Queue, queue_name
-from .task import Order, Task
+from .task import Task, TaskInput, TaskStore
 from .workers import Workers
 
 _ID = re.compile(r"[0-9a-f]{48}")
@@ -30,20 +29,20 @@ _ID = re.compile(r"[0-9a-f]{48}")
 
 class Tasks:
     def __init__(
-        self, server: Server, settings: Settings, runner: Runner, vault: Vault, store: Store, targets: tuple[str, ...]
+        self, server: Server, settings: Settings, runner: Executor, vault: Vault, store: Store, targets: tuple[str, ...]
     ) -> None:
         self._settings = settings
         self._runner = runner
         self._tools = {tool.name: tool for tool in server.tools if tool.task}
         self._account = account_digest(settings)
-        self._ledger = Ledger(vault, store)
+        self._ledger = TaskStore(vault, store)
         self._queue = Queue(queue_name(server, targets, settings), store)
         self.workers = Workers(self._tools, runner, self._ledger, self._queue, settings)
         self.methods = {"tasks/get": self.get, "tasks/update": self.update, "tasks/cancel": self.cancel}
 
     def work(
-        self, tool: Tool, arguments: JsonObject, request: Request
-    ) -> Callable[[Call], Awaitable[ToolResult | JsonObject]]:
+        self, tool: Tool, arguments: JsonObject, request: RpcRequest
+    ) -> Callable[[CallContext], Awaitable[ToolResult | JsonObject]]:
         """What a call of a task tool does: start a task, or for a client without the extension, run the tool."""
         if _declares(request):
             return partial(self._accept, tool, arguments)
@@ -53,14 +52,14 @@ class Tasks:
             raise refusal if request.modern else ToolError(refusal.message)
         return partial(self._runner.run, tool, arguments)
 
-    async def get(self, request: Request) -> JsonObject:
+    async def get(self, request: RpcRequest) -> JsonObject:
         task = await self._find(request)
         if task.status == "working" and task.queue != self._queue.name:
             # The tools or credentials have changed since. That its caller asks here shows it is this server's still.
             await self._queue.file(task.ticket)
         return task.describe()
 
-    async def update(self, request: Request) -> JsonObject:
+    async def update(self, request: RpcRequest) -> JsonObject:
         task, responses = await self._find(request), request.mapping("inputResponses")
         if task.answered(responses) is None:
             return {}
@@ -72,7 +71,7 @@ class Tasks:
             await self._offer(answered)
         return {}
 
-    async def cancel(self, request: Request) -> JsonObject:
+    async def cancel(self, request: RpcRequest) -> JsonObject:
         task = await self._find(request)
         await self._ledger.change(task.id, Task.cancelled)
         self.workers.interrupt(task.id)
@@ -82,7 +81,7 @@ class Tasks:
         await self.workers.close()
         await self._queue.close()
 
-    async def _accept(self, tool: Tool, arguments: JsonObject, call: Call) -> JsonObject:
+    async def _accept(self, tool: Tool, arguments: JsonObject, call: CallContext) -> JsonObject:
         job = await self._runner.prepare(tool, arguments, call)
         if self._queue.exists and await self._queue.length() >= self._settings.task_backlog:
             message = "Too many tasks are waiting (MCP_TASK_BACKLOG), so this one was not taken. Try later."
@@ -102,7 +101,7 @@ class Tasks:
         )
         arguments = job.arguments | ({SELECT: job.selection} if job.selection else {})
         arguments |= {PAGE: job.page} if job.page else {}
-        order = Order(arguments, call.caller, call.dialogue.capabilities, dict(trace_context.current.get()))
+        order = TaskInput(arguments, call.caller, call.dialogue.capabilities, dict(tracing.current.get()))
         await self._ledger.create(task, order)
         try:
             await self._queue.file(task.ticket)
@@ -118,7 +117,7 @@ class Tasks:
         self.workers.start()
         self.workers.nudge()
 
-    async def _find(self, request: Request) -> Task:
+    async def _find(self, request: RpcRequest) -> Task:
         if not _declares(request):
             raise _undeclared(request.method)
         id, caller = request.text("taskId"), request.channel.caller
@@ -133,7 +132,7 @@ class Tasks:
         return task
 
 
-def _declares(request: Request) -> bool:
+def _declares(request: RpcRequest) -> bool:
     extensions = request.modern and request.meta[PREFIX + "clientCapabilities"].get("extensions")
     return isinstance(extensions, dict) and isinstance(extensions.get(TASKS), dict)
 

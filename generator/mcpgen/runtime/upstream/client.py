@@ -4,19 +4,40 @@ import asyncio
 import os
 import re
 import ssl
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from io import BytesIO
-from typing import Any
+from typing import Any, TypeAlias
 
 import pycurl  # type: ignore[import-untyped]
 from msgspec import Struct
 
 from ..errors import SettingError
 from ..settings import Settings
-from .compression import ACCEPTED, codings_of, decompress
-from .memory import UNCOUNTED, ReplyMemory
-from .multi import Multi
+from .messages import Headers
+
+ACCEPTED = "gzip, deflate"
+
+_BLOCK = 1 << 15
+_PADDING = b"\0 \t\r\n"
+_GZIP, _ZLIB, _BARE = 16 + zlib.MAX_WBITS, zlib.MAX_WBITS, -zlib.MAX_WBITS
+_FORMATS: dict[str, tuple[int, ...]] = {
+    "gzip": (_GZIP,),
+    "x-gzip": (_GZIP,),
+    # RFC 9110, 8.4.1.2: some servers leave out zlib's wrapper.
+    "deflate": (_ZLIB, _BARE),
+    # Never asked for, and their bytes must not pass for the content.
+    **dict.fromkeys(("br", "zstd", "compress"), ()),
+}
+
+UNCOUNTED = 256 << 10
+"""The first bytes of a reply, which never wait."""
+
+Handle: TypeAlias = Any
+Failure: TypeAlias = tuple[int, str]
+"""libcurl's code and message."""
 
 _IDLE_CONNECTIONS = 256
 _REPLIES_IN_MEMORY = 2
@@ -47,13 +68,187 @@ _LASTING = {
 }
 
 
-class Response(Struct):
+def codings_of(head: bytes) -> list[str]:
+    """List a reply's compressions, in the order in which to undo them."""
+    if b"content-encoding" not in head.lower():
+        return []
+    labels = map(str.strip, Headers(head).get("content-encoding", "").lower().split(","))
+    return [label for label in labels if label in _FORMATS][::-1]
+
+
+def decompress(codings: list[str], body: bytes, limit: int) -> bytes:
+    """Undo `codings`, stopping at one byte over `limit`. Raises ValueError with the coding that it could not undo."""
+    for coding in codings:
+        if 0 < len(body) <= limit:
+            body = _inflate(coding, body, limit)
+    return body
+
+
+def _inflate(coding: str, data: bytes, limit: int) -> bytes:
+    for form in _FORMATS[coding]:
+        with suppress(zlib.error):
+            return _inflate_members(form, data, limit)
+    raise ValueError(coding)
+
+
+def _inflate_members(form: int, data: bytes, limit: int) -> bytes:
+    """Inflate every member of a stream, as a gzip file may have several (RFC 1952, 2.2)."""
+    stream, plain = zlib.decompressobj(form), BytesIO()
+    # In blocks, as each member's end copies what is left of the input.
+    for start in range(0, len(data), _BLOCK):
+        block = data[start : start + _BLOCK]
+        while block := block.lstrip(_PADDING) if stream.eof else block:
+            stream = zlib.decompressobj(form) if stream.eof else stream
+            plain.write(stream.decompress(block, limit + 1 - plain.tell()))
+            if plain.tell() > limit:
+                return plain.getvalue()
+            block = stream.unused_data
+    if not stream.eof:
+        raise zlib.error("the stream is cut short")
+    return plain.getvalue()
+
+
+class ReplyMemory:
+    """Counts the bytes of each task's latest large reply, from its download until the task ends.
+
+    Over the limit, downloads wait. The oldest goes on unless complete replies fill the limit by themselves, so partial
+    ones cannot block each other for good.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._partial: dict[asyncio.Task[Any], int] = {}
+        self._complete: dict[asyncio.Task[Any], int] = {}
+        self._waiting: dict[asyncio.Task[Any], Callable[[], object]] = {}
+
+    def grow(self, task: asyncio.Task[Any], size: int, resume: Callable[[], object]) -> bool:
+        """Let a task's download reach `size` bytes. If it must wait, `resume` is called when it can ask again."""
+        if task not in self._partial:
+            if self._complete.pop(task, None) is None:
+                task.add_done_callback(self._release)
+            self._partial[task] = 0
+        free = self._limit - sum(self._complete.values())
+        if sum(self._partial.values()) < free or (free > 0 and task is next(iter(self._partial))):
+            self._partial[task] = size
+            return True
+        self._waiting[task] = resume
+        return False
+
+    def finish(self, task: asyncio.Task[Any], size: int) -> None:
+        """End a task's download, of which it keeps `size` bytes."""
+        if self._partial.pop(task, None) is not None:
+            self._complete[task] = size
+            self._waiting.pop(task, None)
+            self._wake()
+
+    def _release(self, task: asyncio.Task[Any]) -> None:
+        self._complete.pop(task, None)
+        self._wake()
+
+    def _wake(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for resume in waiting.values():
+            resume()
+
+
+class Multi:
+    def __init__(self, idle_connections: int) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._outcomes: dict[Handle, asyncio.Future[Failure | None]] = {}
+        self._watched: dict[int, int] = {}
+        self._turn: asyncio.Handle | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._multi = pycurl.CurlMulti()
+        self._multi.setopt(pycurl.M_MAXCONNECTS, idle_connections)
+        self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
+
+    def start(self, handle: Handle) -> asyncio.Future[Failure | None]:
+        self._multi.add_handle(handle)
+        self._wake()
+        outcome = self._outcomes[handle] = self._loop.create_future()
+        return outcome
+
+    def abort(self, handle: Handle) -> None:
+        """Closes the connection of a transfer that is under way."""
+        if outcome := self._outcomes.pop(handle, None):
+            self._multi.remove_handle(handle)
+            outcome.cancel()
+            self._wake()
+
+    def resume(self, handle: Handle) -> None:
+        """Go on with a transfer that its write callback paused."""
+        if handle in self._outcomes:
+            # A failure here shows in the transfer's outcome too.
+            with suppress(pycurl.error):
+                handle.pause(pycurl.PAUSE_CONT)
+            self._wake()
+
+    def close(self) -> None:
+        for handle in list(self._outcomes):
+            self.abort(handle)
+        self._multi.close()
+        for socket in list(self._watched):
+            self._watch(pycurl.POLL_REMOVE, socket)
+        for pending in filter(None, (self._turn, self._timer)):
+            pending.cancel()
+
+    def _watch(self, events: int, socket: int, *_unused: object) -> None:
+        """POLL_REMOVE has neither of the two bits."""
+        changed = events ^ self._watched.pop(socket, 0)
+        if events != pycurl.POLL_REMOVE:
+            self._watched[socket] = events
+        if changed & pycurl.POLL_IN:
+            if events & pycurl.POLL_IN:
+                self._loop.add_reader(socket, self._on_ready, socket, pycurl.CSELECT_IN)
+            else:
+                self._loop.remove_reader(socket)
+        if changed & pycurl.POLL_OUT:
+            if events & pycurl.POLL_OUT:
+                self._loop.add_writer(socket, self._on_ready, socket, pycurl.CSELECT_OUT)
+            else:
+                self._loop.remove_writer(socket)
+
+    def _on_ready(self, socket: int, event: int) -> None:
+        self._act(socket, event)
+        self._wake()
+
+    def _wake(self) -> None:
+        self._turn = self._turn or self._loop.call_soon(self._take_turn)
+
+    def _take_turn(self) -> None:
+        self._turn = None
+        self._act(pycurl.SOCKET_TIMEOUT, 0)
+        _, succeeded, failed = self._multi.info_read()
+        for handle in succeeded:
+            self._finish(handle, None)
+        for handle, code, message in failed:
+            self._finish(handle, (code, message))
+        if self._timer:
+            self._timer.cancel()
+        milliseconds = self._multi.timeout()
+        self._timer = self._loop.call_later(milliseconds / 1000, self._wake) if milliseconds >= 0 else None
+
+    def _act(self, socket: int, event: int) -> None:
+        try:
+            self._multi.socket_action(socket, event)
+        except pycurl.error:
+            # Once `_watch` has failed, libcurl neither runs nor times out the transfers that it holds.
+            for handle in list(self._outcomes):
+                self._finish(handle, (pycurl.E_ABORTED_BY_CALLBACK, ""))
+
+    def _finish(self, handle: Handle, failure: Failure | None) -> None:
+        self._multi.remove_handle(handle)
+        if not (outcome := self._outcomes.pop(handle)).done():
+            outcome.set_result(failure)
+
+
+class RawReply(Struct):
     status: int
     head: bytes
     body: bytes
 
 
-class Fault(Exception):
+class TransportError(Exception):
     """No whole reply came. The text is the cause, worded to follow "The call to HOST failed: "."""
 
     def __init__(self, cause: str, *, sent: bool = False, transient: bool = False, status: int = 0) -> None:
@@ -110,7 +305,7 @@ class _Transfer:
         ]
         # libcurl writes both as they are, and some come from a spec or a handler unchecked.
         if not form.method.replace("-", "").isalpha() or _LINE_BREAK.search(b"".join(lines)):
-            raise Fault("the request's method or one of its headers is not valid HTTP")
+            raise TransportError("the request's method or one of its headers is not valid HTTP")
         if form.has_body:
             setopt(pycurl.NOBODY, False)
             lines += (b"Expect:", b"Content-Type:")
@@ -122,34 +317,34 @@ class _Transfer:
         setopt(pycurl.PROXY, form.proxy)
         self._form = form
 
-    def unload(self, body: bytes | None) -> Response:
-        response = Response(self.handle.getinfo(pycurl.RESPONSE_CODE), b"".join(self._head), self._body.getvalue())
+    def unload(self, body: bytes | None) -> RawReply:
+        response = RawReply(self.handle.getinfo(pycurl.RESPONSE_CODE), b"".join(self._head), self._body.getvalue())
         self._head.clear()
         self._body, self._size, self._sent, self.task = BytesIO(), 0, False, None
         if body:
             self.handle.setopt(pycurl.POSTFIELDS, b"")
         return response
 
-    def fault(self, code: int, detail: str) -> Fault:
+    def fault(self, code: int, detail: str) -> TransportError:
         self._body.close()
         fault = self._diagnose(code, detail)
         fault.status = self.handle.getinfo(pycurl.RESPONSE_CODE)
         return fault
 
-    def _diagnose(self, code: int, detail: str) -> Fault:
+    def _diagnose(self, code: int, detail: str) -> TransportError:
         if self._size > self._limit:
-            return Fault(_TOO_LARGE.format(self._limit), sent=True)
+            return TransportError(_TOO_LARGE.format(self._limit), sent=True)
         # libcurl builds a request's head before it sends any of it, and setopt refuses a URL that is far larger still.
         if "request too large" in detail or code == pycurl.E_BAD_FUNCTION_ARGUMENT:
-            return Fault("the request's URL and headers are over the limit of 1 MB")
+            return TransportError("the request's URL and headers are over the limit of 1 MB")
         if "certificate required" in detail:
-            return Fault("it asks for a TLS client certificate (MCP_UPSTREAM_CERT names one)")
+            return TransportError("it asks for a TLS client certificate (MCP_UPSTREAM_CERT names one)")
         if (status := self.handle.getinfo(pycurl.HTTP_CONNECTCODE)) >= 300:
-            return Fault(f"the proxy refused the connection with status {status}")
+            return TransportError(f"the proxy refused the connection with status {status}")
         cause = _TRANSIENT.get(code) or _LASTING.get(code) or "the exchange broke off"
         if detail and code != pycurl.E_ABORTED_BY_CALLBACK:
             cause += f": {detail.rstrip('.')}"
-        return Fault(cause, sent=self._sent, transient=code in _TRANSIENT)
+        return TransportError(cause, sent=self._sent, transient=code in _TRANSIENT)
 
     def _receive(self, chunk: bytes) -> int:
         size = self._size + len(chunk)
@@ -202,7 +397,7 @@ class Client:
         body: bytes | None,
         timeout: float,
         stranger: Sequence[str] | None = None,
-    ) -> Response:
+    ) -> RawReply:
         """`stranger` marks a host that sees no client certificate, and holds its vetted "host:port:addresses"."""
         multi, task = self._multi or self._open(), asyncio.current_task()
         assert task
@@ -237,7 +432,7 @@ class Client:
         return response
 
     async def _decompress(
-        self, codings: list[str], response: Response, task: asyncio.Task[Any], timeout: float
+        self, codings: list[str], response: RawReply, task: asyncio.Task[Any], timeout: float
     ) -> bytes:
         """Decompress a small reply at once. A large one waits for memory, and then takes a thread."""
         body, limit, status = response.body, self._limit, response.status
@@ -248,11 +443,11 @@ class Client:
                         await room.wait()
                 plain = await asyncio.to_thread(decompress, codings, body, limit)
         except ValueError as coding:
-            raise Fault(f"its reply could not be decompressed as {coding}", sent=True, status=status) from None
+            raise TransportError(f"its reply could not be decompressed as {coding}", sent=True, status=status) from None
         except TimeoutError:
-            raise Fault(_LASTING[pycurl.E_OPERATION_TIMEDOUT], sent=True, status=status) from None
+            raise TransportError(_LASTING[pycurl.E_OPERATION_TIMEDOUT], sent=True, status=status) from None
         if len(plain) > limit:
-            raise Fault(_TOO_LARGE.format(limit), sent=True, status=status)
+            raise TransportError(_TOO_LARGE.format(limit), sent=True, status=status)
         return plain
 
     def _open(self) -> Multi:

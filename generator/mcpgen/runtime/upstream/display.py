@@ -7,10 +7,9 @@ from msgspec.structs import replace
 from ..declarations import Json, Operation
 from ..masking import MASK, Secrets, mask_text
 from ..offload import leave_loop
-from .addresses import Address
-from .messages import FreshKey, Request
-from .proofs import Proof
-from .secret_detection import has_secret_name
+from .auth.fields import AuthFields, has_secret_name
+from .base_urls import Url
+from .messages import GeneratedKey, UpstreamRequest
 
 _MAX_BODY_ON_LOOP = 1 << 20
 # Letters alone, so that no encoding changes it, and valid base64, so that it can stand for a file.
@@ -20,7 +19,7 @@ _BOUNDARY = re.compile(r"; boundary=([0-9a-f]{32})$")
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def display(request: Request, base: Address, masked: Proof, secrets: Secrets) -> str:
+def display(request: UpstreamRequest, base: Url, masked: AuthFields, secrets: Secrets) -> str:
     """Format a request, the same for the same arguments: what is made up for each request is left out."""
     if len(request.body or b"") > _MAX_BODY_ON_LOOP:
         leave_loop()
@@ -29,7 +28,7 @@ def display(request: Request, base: Address, masked: Proof, secrets: Secrets) ->
     )
     lines = [f"{request.method} {base.url(request, masked.query)}"]
     for name, value in masked.over(request.headers).items():
-        shown = "(a new key)" if isinstance(value, FreshKey) else _BOUNDARY.sub("", value)
+        shown = "(a new key)" if isinstance(value, GeneratedKey) else _BOUNDARY.sub("", value)
         lines.append(f"{name}: {shown}")
     if request.body:
         lines += ("", _body(request.body, request.header("Content-Type") or ""))

@@ -8,16 +8,16 @@ import msgspec
 from msgspec import Raw
 
 from ..caller import Caller
-from ..content import ToolResult, json_result
+from ..content import ToolResult, data_result
 from ..declarations import JsonObject, Server, Tool
 from ..errors import ToolError
-from ..prose import clip, nearest, series, shown
-from ..schemas import mirrored
+from ..schemas.validation import Validators
+from ..schemas.walk import mirrored
 from ..settings import Settings
+from ..text import clip, clip_json, nearest, series
 from . import gateway
 from .definition import DESCRIBE, EVERYTHING, Describer
 from .gateway import CALL_READ, CALL_WRITE, DESCRIBE_TOOL, GATEWAY, SEARCH
-from .validation import Validators
 
 if TYPE_CHECKING:
     from .search.ranking import Search
@@ -26,6 +26,7 @@ Kind: TypeAlias = Literal["full", "search"]
 Routed: TypeAlias = ToolResult | tuple[Tool, JsonObject]
 
 MOST_LISTED = 100
+_MAX_GATEWAY_ARGUMENTS = 100
 _LISTINGS_KEPT = 32
 _AREAS_LISTED, _AREAS_ON_REQUEST = 700, 6000
 
@@ -86,7 +87,7 @@ class Catalog:
         )
         close = nearest(name, (tool.name for tool in tools), 3)
         advice = f" Did you mean {' or '.join(close)}?" if close else ""
-        return f"Unknown tool {shown(name)}.{advice}" + (f" {SEARCH} finds tools." if self.kind == "search" else "")
+        return f"Unknown tool {clip_json(name)}.{advice}" + (f" {SEARCH} finds tools." if self.kind == "search" else "")
 
     @cached_property
     def _search(self) -> "Search":
@@ -112,6 +113,8 @@ class Catalog:
         return msgspec.structs.replace(GATEWAY[SEARCH], description=description)
 
     def _gateway(self, name: str, arguments: JsonObject, caller: Caller) -> Routed:
+        if len(arguments) > _MAX_GATEWAY_ARGUMENTS:
+            raise ToolError(f"{name} takes only {', '.join(GATEWAY[name].input['properties'])}.")
         arguments = {key: value for key, value in arguments.items() if value is not None}
         # The tool's own validation looks inside its arguments, which may be large.
         shallow: JsonObject = {key: {} if isinstance(value, dict) else value for key, value in arguments.items()}
@@ -122,7 +125,7 @@ class Catalog:
         if tool is None or (name == DESCRIBE_TOOL and not caller.may(tool.scopes)):
             raise ToolError(self.unknown(arguments["name"], caller))
         if name == DESCRIBE_TOOL:
-            return json_result(self._describer.whole(tool))
+            return data_result(self._describer.whole(tool))
         if caller.may(tool.scopes):
             if _runs_only_directly(tool):
                 raise ToolError(f"{tool.name} sends an argument as a header too. Call it directly, by its own name.")
@@ -133,9 +136,9 @@ class Catalog:
     def _found(self, query: str, limit: int, caller: Caller) -> ToolResult:
         tools = [self.entry(tool) for tool in self.search(query, min(limit, gateway.MOST_RESULTS), caller)]
         if tools:
-            return json_result({"tools": tools})
+            return data_result({"tools": tools})
         areas = gateway.areas(self._visible(caller.may), _AREAS_ON_REQUEST)
-        return json_result({"tools": [], "hint": f"Try other words{f', such as an area: {areas}' if areas else ''}."})
+        return data_result({"tools": [], "hint": f"Try other words{f', such as an area: {areas}' if areas else ''}."})
 
     def _unwrap(self, tool: Tool, arguments: JsonObject, caller: Caller) -> Routed:
         """Answers `_describe`, or takes out an empty one, which hosts that fill in every argument send."""
@@ -146,10 +149,10 @@ class Catalog:
         if wanted in (None, ""):
             return tool, {key: value for key, value in arguments.items() if key != DESCRIBE}
         if wanted == EVERYTHING:
-            return json_result(self._describer.whole(tool))
+            return data_result(self._describer.whole(tool))
         if not isinstance(wanted, str) or wanted not in names:
-            raise ToolError(f"{DESCRIBE} must be one of {series([EVERYTHING, *names], 500)}, not {shown(wanted)}.")
-        return json_result(self._describer.argument(tool, wanted))
+            raise ToolError(f"{DESCRIBE} must be one of {series([EVERYTHING, *names], 500)}, not {clip_json(wanted)}.")
+        return data_result(self._describer.argument(tool, wanted))
 
 
 def _runs_only_directly(tool: Tool) -> bool:

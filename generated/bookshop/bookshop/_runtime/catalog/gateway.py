@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ..declarations import Hints, Json, JsonObject, Operation, Schema, Tool
-from ..prose import clip, first_sentence, series
-from ..schemas import Definitions, resolve
+from ..schemas.walk import Definitions, resolve
+from ..text import clip, first_sentence, series
 
 SEARCH, DESCRIBE_TOOL, CALL_READ, CALL_WRITE = "search_tools", "describe_tool", "call_read_tool", "call_write_tool"
 USUAL_RESULTS = 10

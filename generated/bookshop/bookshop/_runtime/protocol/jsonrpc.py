@@ -6,9 +6,8 @@ import msgspec
 
 from ..declarations import Json, JsonObject
 from ..errors import INVALID_REQUEST, PARSE_ERROR, TOO_LARGE, RpcError
+from ..json_codec import STRING, keep_literal, nests_deeper
 from ..json_codec import encode as _encode
-from ..json_codec import keep_literal
-from ..nesting import STRING, nests_deeper
 from ..offload import is_heavy, leave_loop
 
 MAX_VALUES = 3_000_000

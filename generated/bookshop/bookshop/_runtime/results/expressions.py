@@ -13,8 +13,8 @@ from ..declarations import Json, JsonObject
 from ..errors import ToolError
 from ..json_codec import decode, encode
 from ..offload import leave_loop
-from .documents import LARGE_TO_PARSE
-from .select import SELECT
+from .payload import LARGE_TO_PARSE
+from .selection import SELECT
 
 MAX_LENGTH = 2000
 MAX_STEPS = 3_000_000

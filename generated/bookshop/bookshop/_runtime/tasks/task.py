@@ -1,20 +1,25 @@
-"""A task as a value, and its transitions. Each gives the next value, or None where it does not apply."""
+"""Tasks in the store: sealed, and changed only by compare-and-set, so that any process may try any transition."""
 
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias, TypeVar
 
+import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from ..caller import Caller
-from ..content import ToolResult, error_result, present
+from ..content import ToolResult, error_result, without_empty
 from ..declarations import JsonObject
+from ..elicitation import questions
+from ..elicitation.dialogue import ANSWER_SECONDS, Record
 from ..errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
-from ..json_codec import encode
-from ..rounds import questions
-from ..rounds.dialogue import ANSWER_SECONDS, Record
-from ..upstream.messages import Request
+from ..json_codec import decode, encode
+from ..store.base import Store, StoreError
+from ..store.vault import Vault
+from ..upstream.messages import UpstreamRequest
 
 Status: TypeAlias = Literal["working", "input_required", "completed", "failed", "cancelled"]
 Outcome: TypeAlias = ToolResult | RpcError | Record
@@ -24,8 +29,10 @@ POLL_INTERVAL_MS = 500
 
 PARTLY_DONE = "Some of its work may have been done; check the effect before calling again."
 
+T = TypeVar("T")
 
-class Order(Struct, frozen=True):
+
+class TaskInput(Struct, frozen=True):
     """What was asked for. It never changes and may be large, so it is stored apart from the task."""
 
     arguments: JsonObject
@@ -58,7 +65,7 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Rises for as long as that run lives."""
     record: Record | None = None
     """Present between turns."""
-    poll: Request | None = None
+    poll: UpstreamRequest | None = None
     """How to ask after the API's job, once the API has accepted it."""
     outcome: Raw = Raw(b"null")
 
@@ -89,12 +96,12 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
             "completed": {"result": self.outcome},
             "failed": {"error": self.outcome},
         }
-        return view | present(statusMessage=self.message) | details.get(self.status, {})
+        return view | without_empty(statusMessage=self.message) | details.get(self.status, {})
 
     def claimed(self, worker: str) -> Self | None:
         return replace(self, worker=worker, record=None) if self.waiting else None
 
-    def renewed(self, message: str, poll: Request | None) -> Self:
+    def renewed(self, message: str, poll: UpstreamRequest | None) -> Self:
         updated = self.updated if message == self.message else time.time()
         return replace(self, pulse=self.pulse + 1, message=message, poll=poll, updated=updated)
 
@@ -136,7 +143,7 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if not (given := {key: responses[key] for key in record.asked if key in responses}):
             return None
         for key, response in given.items():
-            if not questions.answers(record.asked[key], response):
+            if not questions.is_answer(record.asked[key], response):
                 raise RpcError(INVALID_PARAMS, f'inputResponses["{key}"] does not answer its request.')
         # Only a confirmation shortens the usual wait. Other questions last as long as the task.
         if record.seconds < min(ANSWER_SECONDS, time.time() - self.updated):
@@ -164,3 +171,61 @@ def is_spent(ticket: str, task: Task) -> bool:
 
 def _timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+Transition: TypeAlias = Callable[[Task], Task | None]
+
+
+class TaskStore:
+    def __init__(self, vault: Vault, store: Store) -> None:
+        self._vault = vault
+        self._store = store
+
+    async def create(self, task: Task, order: TaskInput) -> None:
+        for key, value in ((f"order:{task.id}", order), (f"task:{task.id}", task)):
+            await self._store.put(key, await self._seal(key, value), task.ttl)
+
+    async def task(self, id: str) -> Task | None:
+        """None if it has expired, or was sealed by another server or with a key that this one lacks."""
+        return await self._open(key := f"task:{id}", await self._store.get(key), Task)
+
+    async def order(self, id: str) -> TaskInput | None:
+        return await self._open(key := f"order:{id}", await self._store.get(key), TaskInput)
+
+    async def epoch(self) -> str:
+        return await self._store.epoch()
+
+    async def reauthorize(self, task: Task, caller: Caller) -> None:
+        """A task may outlast the token that it was made with, so it takes over each later one that its caller shows."""
+        if task.ended or not caller.upstream or (caller.expires or 0) <= (task.authorized_until or 0):
+            return
+        sealed = await self._store.get(key := f"order:{task.id}")
+        if not (sealed and (order := await self._open(key, sealed, TaskInput))):
+            return
+        if await self._store.replace(key, sealed, await self._seal(key, replace(order, caller=caller))):
+            await self.change(task.id, lambda now: replace(now, authorized_until=caller.expires))
+
+    async def holds(self, id: str) -> bool:
+        return await self._store.get(f"task:{id}") is not None
+
+    async def change(self, id: str, transition: Transition) -> Task | None:
+        """The task after `transition`, or None where it is gone or the transition does not apply."""
+        key = f"task:{id}"
+        while True:
+            sealed = await self._store.get(key)
+            if not (sealed and (task := await self._open(key, sealed, Task)) and (task := transition(task))):
+                return None
+            if await self._store.replace(key, sealed, await self._seal(key, task)):
+                break
+        if task.ended:
+            # The order may hold the caller's credential. Failing this, it expires with the task.
+            with suppress(StoreError):
+                await self._store.swap(f"order:{id}", b"")
+        return task
+
+    async def _seal(self, key: str, value: Task | TaskInput) -> bytes:
+        return await self._vault.encrypt(encode(value), key)
+
+    async def _open(self, key: str, sealed: bytes | None, kind: type[T]) -> T | None:
+        data = sealed and await self._vault.decrypt(sealed, key)
+        return msgspec.json.Decoder(kind, float_hook=decode).decode(data) if data else None

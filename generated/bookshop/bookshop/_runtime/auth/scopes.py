@@ -1,0 +1,43 @@
+"""What a token's scopes reach, and the refusal of what they do not."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from ..caller import Caller
+from ..declarations import Server
+from ..errors import FORBIDDEN, RpcError
+from .config import scope_list
+
+CHALLENGE = "www-authenticate"
+
+
+def require_scopes(caller: Caller, scopes: Sequence[str]) -> None:
+    if not caller.may(scopes):
+        needed = " ".join(scopes)
+        challenge = f'Bearer error="insufficient_scope", scope="{needed}"'
+        raise RpcError(FORBIDDEN, f"This needs a token with the scopes: {needed}", None, {CHALLENGE: challenge})
+
+
+def declared_scopes(server: Server) -> tuple[str, ...]:
+    lists = [each.scopes for each in (*server.tools, *server.internal)] + [each.scopes for each in server.resources]
+    return tuple(sorted({scope for scopes in lists for scope in scopes}))
+
+
+def hierarchy(declared: Sequence[str], text: str) -> dict[str, set[str]]:
+    """From `admin=orders.*, write=read` to the scopes that each includes. A pattern stands for declared ones."""
+    includes: dict[str, set[str]] = {}
+    for rule in filter(str.strip, text.split(",")):
+        left, _, right = rule.partition("=")
+        broad, narrow = scope_list(left), scope_list(right)
+        if len(broad) != 1 or not narrow:
+            raise ValueError('comma-separated rules such as "admin=orders.* reports, orders.write=orders.read"')
+        matched = (scope for scope in declared if any(fnmatchcase(scope, pattern) for pattern in narrow))
+        includes.setdefault(broad[0], set()).update(narrow, matched)
+    return includes
+
+
+def expand_scopes(granted: Iterable[str], includes: Mapping[str, set[str]]) -> frozenset[str]:
+    held = set(granted)
+    while more := {narrow for broad in held for narrow in includes.get(broad, ())} - held:
+        held |= more
+    return frozenset(held)

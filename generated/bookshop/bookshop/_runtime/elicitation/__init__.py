@@ -1,0 +1,1 @@
+"""Asks the user, and resumes a call with the answer."""

@@ -1,0 +1,268 @@
+"""Tracks the tree of asyncio tasks that a handler starts, so that each branch has a position that timing cannot change.
+
+A position is the index of the branch's last journal step, or `root`, followed by the tasks started since then. It has
+two forms. `7/1c29.5be0.0` names a task by its function and its arguments, and holds where the order changes, as when
+`asyncio.as_completed` starts its tasks from a set. `7/1c29.2` names it by its function and its order, and holds where
+the arguments change.
+"""
+
+import asyncio
+import threading
+import time
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from itertools import islice
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import Raw, Struct
+
+from ..declarations import Json
+from ..errors import ToolError
+from ..results.formatting import handler_value
+from ..results.reply import UpstreamError
+from .volatile import leaves, possibly_generated
+
+Activity: TypeAlias = Literal["busy", "replay", "lock", "join"]
+"""What a branch waits for: anything of its own, the replay, a lock or semaphore, or other tasks."""
+
+_MOST_ARGUMENTS = 32
+_LONGEST_ARGUMENT = 200
+
+current: ContextVar["Branch | None"] = ContextVar("branch", default=None)
+within_step: ContextVar[bool] = ContextVar("within_step", default=False)
+"""The running code is part of a step, so no later round will run it."""
+
+
+class Step(Struct, omit_defaults=True):
+    """A call or a question. The field names are part of the store's format."""
+
+    name: str
+    writes: bool
+    position: str = ""
+    """Its branch's position. Empty in steps stored by 0.1.0, which have only `fingerprint` and `stage` to match by."""
+    order: str = ""
+    """The same position, with tasks named by their order."""
+    inputs: Raw = Raw(b"null")
+    fingerprint: str = ""
+    """A digest of the inputs, for a question or a step stored by 0.1.0."""
+    stage: int = 0
+    """How many answers its branch had received."""
+    state: str = ""
+    """A digest of `ctx.state`, if the handler had looked at it and it held anything."""
+    keys: tuple[str, ...] = ()
+    """A question's keys in `Record.answers`."""
+    round_started: float = 0
+    delay: float = 0
+    """Seconds since the previous step of its branch."""
+    duration: float = 0
+    ended: tuple[int, int] = (0, 0)
+    """How many steps had begun by then, and how many had ended."""
+    cancelled: bool = False
+    value: Raw = Raw(b"null")
+    binary: bool = False
+    error: str | None = None
+    status: int | None = None
+
+    @property
+    def may_have_written(self) -> bool:
+        return self.writes and not 400 <= (self.status or 0) < 500
+
+    @property
+    def size(self) -> int:
+        """Estimate the bytes that it takes in memory."""
+        return 500 + len(self.position) + len(self.inputs) + len(self.value) + len(self.error or "")
+
+    async def outcome(self) -> Json:
+        """Give the recorded value, or raise the recorded error."""
+        if self.error is not None:
+            raise ToolError(self.error) if self.status is None else UpstreamError(self.error, self.status)
+        return msgspec.json.decode(self.value, type=bytes) if self.binary else await handler_value(self.value)
+
+
+def writes_warning(steps: Iterable[Step]) -> str:
+    """Return a sentence for an error message, or nothing if no write can have gone through."""
+    names = dict.fromkeys(step.name for step in steps if step.may_have_written)
+    return f" It had already called {', '.join(names)}; check the effect before calling again." if names else ""
+
+
+class Branch:
+    """One task of a handler, or one thread."""
+
+    def __init__(self, tree: "Tree", position: str, order: str, parent: "Branch | None" = None) -> None:
+        self.tree = tree
+        self.parent = parent
+        self.position = position
+        self.order = order
+        self.task: asyncio.Future[Any] | None = None
+        self.started: Counter[str] = Counter()
+        """The tasks started from this position, by function, and by function and arguments."""
+        self.waiting = 0
+        """How many of its calls are waiting for a match."""
+        self.since: float = parent.since if parent else time.monotonic()
+        """When its last step ended."""
+        self.answers: int = parent.answers if parent else 0
+        self.diverged: bool = parent.diverged if parent else False
+        """Its history may differ from the recorded one, so recorded answers do not hold for it."""
+        self.state_changed: bool = parent.state_changed if parent else False
+        """Its last step was a write that was recorded under another `ctx.state`."""
+        self.covers: set[str] = set()
+        """The tools that a confirmation in this branch covers, here and in its descendants."""
+        self._joined_covers: set[str] = set(parent._joined_covers) if parent else set()
+        tree.live.add(self)
+
+    @property
+    def activity(self) -> Activity:
+        if self.waiting:
+            return "replay"
+        # asyncio has no public way to ask what a task awaits. Without this one, a wait ends only by its timeout.
+        awaited = getattr(self.task, "_fut_waiter", None)
+        if awaited is None or awaited.done() or not isinstance(self.task, asyncio.Task):
+            return "busy"
+        if isinstance(awaited, asyncio.Task) or type(awaited).__name__ == "_GatheringFuture":
+            return "join"
+        coro: Any = self.task.get_coro()
+        while hasattr(inner := getattr(coro, "cr_await", None), "cr_frame"):
+            coro = inner
+        module = frame.f_globals.get("__name__") if (frame := getattr(coro, "cr_frame", None)) else None
+        if module == "asyncio.locks":
+            return "join" if coro.__name__ == "wait" else "lock"
+        joins = module in ("asyncio.tasks", "asyncio.taskgroups", "asyncio.queues") and coro.__name__ != "sleep"
+        return "join" if joins else "busy"
+
+    def advance(self, index: int) -> None:
+        self.position = self.order = str(index)
+        self.started.clear()
+
+    def can_reach(self, step: Step) -> bool:
+        """Return whether this branch, or a task that it has yet to start, may come to a step's position."""
+        if step.position.startswith(f"{self.position}/") or step.order.startswith(f"{self.order}/"):
+            function, _, count = step.order.split("/")[self.order.count("/") + 1].partition(".")
+            return int(count) >= self.started[function]
+        return step.position == self.position or step.order == self.order
+
+    def is_covered(self, tool: str) -> bool:
+        branch: Branch | None = self
+        while branch and tool not in branch.covers:
+            branch = branch.parent
+        return branch is not None or tool in self._joined_covers
+
+    def fork(self, coro: object) -> "Branch":
+        function = _checksum(getattr(coro, "__qualname__", ""))
+        call = f"{function}.{_checksum(_stable_arguments(coro))}"
+        position, order = f"{call}.{self.started[call]}", f"{function}.{self.started[function]}"
+        self.started.update((function, call))
+        return Branch(self.tree, f"{self.position}/{position}", f"{self.order}/{order}", self)
+
+    def end(self, task: "asyncio.Future[Any] | None" = None) -> None:
+        if task and self.tree.closed and not task.cancelled():
+            # A question unwinds every branch, and asyncio would log each one that nothing awaits.
+            task.exception()
+        self.tree.live.discard(self)
+        if parent := self.parent:
+            parent.diverged |= self.diverged
+            parent._joined_covers |= self.covers | self._joined_covers
+
+
+class Tree:
+    """The branches of one run."""
+
+    def __init__(self) -> None:
+        self.closed = False
+        """No more steps start in this run."""
+        self.live: set[Branch] = set()
+        self.root = Branch(self, "root", "root")
+        self._last_busy = self.root
+        self._untracked: dict[object, Branch] = {}
+
+    def branch(self) -> Branch:
+        """Return the caller's branch. A thread or task that did not inherit the context has an unknown position."""
+        if (branch := current.get()) and branch.tree is self:
+            return branch
+        owner = asyncio.current_task() if asyncio._get_running_loop() else threading.current_thread()
+        if owner not in self._untracked:
+            self._untracked[owner] = Branch(self, "unknown", "unknown", self.root)
+        return self._untracked[owner]
+
+    def is_busy(self) -> bool:
+        """Return whether any branch can move on while the replay holds the others."""
+        for branch in [self._last_busy] if self._is_busy(self._last_busy) else list(self.live):
+            if self._is_busy(branch):
+                self._last_busy = branch
+                return True
+        return False
+
+    def _is_busy(self, branch: Branch) -> bool:
+        return branch in self.live and branch.activity == "busy"
+
+
+def _checksum(value: object) -> str:
+    return f"{zlib.crc32(ascii(value).encode()):x}"
+
+
+def _stable_arguments(coro: object) -> list[str]:
+    """Return the strings and integers in a coroutine's arguments, less any that may be a time or a random id."""
+    if (frame := getattr(coro, "cr_frame", None)) is None:
+        return []
+    code, variables = frame.f_code, frame.f_locals
+    values = [variables.get(name) for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
+    scalars = (leaf for value in values for _, leaf in islice(leaves(value), _MOST_ARGUMENTS))
+    texts = (str(each)[:_LONGEST_ARGUMENT] for each in scalars if type(each) in (str, int))
+    return [text for text in texts if not possibly_generated(text)]
+
+
+class _TaskFactory:
+    """Gives each task that a handler starts a branch, and leaves creating it to the loop's previous factory."""
+
+    def __init__(self, previous: Any) -> None:
+        self.previous = previous
+        self.users = 0
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> "asyncio.Future[Any]":
+        # A host's factory that was installed over this one may have a later instance over it in turn.
+        outermost = not isinstance(installed := loop.get_task_factory(), _TaskFactory) or installed is self
+        parent = current.get()
+        if parent is None or not outermost or within_step.get():
+            return self._create(loop, coro, options)
+        child = parent.fork(coro)
+        if (context := options.get("context")) is not None:
+            # A context that is in use cannot be entered, and the task then shares its branch.
+            with suppress(RuntimeError):
+                context.run(current.set, child)
+        token = current.set(child)
+        try:
+            task = self._create(loop, coro, options)
+        finally:
+            current.reset(token)
+        child.task = task
+        # An eager task may have ended already.
+        if task.done():
+            child.end(task)
+        else:
+            task.add_done_callback(child.end)
+        return task
+
+    def _create(self, loop: asyncio.AbstractEventLoop, coro: Any, options: dict[str, Any]) -> "asyncio.Future[Any]":
+        task: asyncio.Future[Any] = (
+            self.previous(loop, coro, **options) if self.previous else asyncio.Task(coro, loop=loop, **options)
+        )
+        return task
+
+
+@contextmanager
+def tracking_tasks() -> Iterator[None]:
+    """Install the task factory for as long as any handler runs on this loop."""
+    loop = asyncio.get_running_loop()
+    installed = loop.get_task_factory()
+    factory = installed if isinstance(installed, _TaskFactory) else _TaskFactory(installed)
+    loop.set_task_factory(factory)
+    factory.users += 1
+    try:
+        yield
+    finally:
+        factory.users -= 1
+        if not factory.users and loop.get_task_factory() is factory:
+            loop.set_task_factory(factory.previous)

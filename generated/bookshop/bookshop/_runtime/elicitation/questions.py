@@ -1,0 +1,93 @@
+"""Input requests: how they are spelled, which clients take them, and what counts as an answer."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import jsonschema_rs
+
+from ..declarations import Json, JsonObject, Schema
+from ..json_codec import decode_rounded, encode
+
+ELICIT = "elicitation/create"
+
+Field: TypeAlias = type[str | int | float | bool] | list[str] | Schema
+"""A type, a list of choices, or a JSON Schema."""
+
+_FIELD_TYPES: dict[type, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_DECEPTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]")
+
+
+def escape_invisible(message: str) -> str:
+    """With the characters spelled out that would hide, reorder or overwrite what the user reads."""
+    if message.replace("\n", "").isprintable():
+        return message
+    return _DECEPTIVE.sub(lambda match: ascii(match[0])[1:-1], message.replace("\r\n", "\n"))
+
+
+def form(message: str, fields: Mapping[str, Field], required: Sequence[str] | None = None) -> JsonObject:
+    """Unless `required` says otherwise, every field is required that has no default."""
+    properties = {name: _schema(field) for name, field in fields.items()}
+    names = [name for name, each in properties.items() if "default" not in each] if required is None else list(required)
+    schema = {"type": "object", "properties": properties, **({"required": names} if names else {})}
+    return {"method": ELICIT, "params": {"mode": "form", "message": message, "requestedSchema": schema}}
+
+
+def _schema(field: Field) -> Schema:
+    match field:
+        case dict():
+            return field
+        case list():
+            return {"type": "string", "enum": field}
+        case type() if field in _FIELD_TYPES:
+            return {"type": _FIELD_TYPES[field]}
+    raise TypeError(f"a form's field is str, int, float, bool, a list of choices or a JSON Schema, not {field!r}")
+
+
+def confirmation(message: str) -> JsonObject:
+    return form(escape_invisible(message), {"confirm": {"type": "boolean", "title": "Go ahead"}})
+
+
+def confirmed(response: JsonObject) -> bool:
+    return response["action"] == "accept" and response["content"]["confirm"] is True
+
+
+def visit(message: str, url: str) -> JsonObject:
+    return {"method": ELICIT, "params": {"mode": "url", "message": message, "url": url}}
+
+
+def missing_capability(question: JsonObject, declared: JsonObject) -> JsonObject | None:
+    """What the client would have to declare to be asked this, or None if it has."""
+    kind = question["method"].partition("/")[0]
+    offered = declared.get(kind)
+    if kind == "sampling" and "tools" in question.get("params", {}):
+        return None if isinstance(offered, dict) and "tools" in offered else {kind: {"tools": {}}}
+    if kind != "elicitation":
+        return None if isinstance(offered, dict) else {kind: {}}
+    mode = question["params"].get("mode", "form")
+    # A bare `elicitation: {}` means forms only.
+    if isinstance(offered, dict) and (mode in offered or (mode == "form" and "url" not in offered)):
+        return None
+    return {kind: {} if mode == "form" and offered is None else {mode: {}}}
+
+
+def is_answer(question: JsonObject, response: Json) -> bool:
+    if not isinstance(response, dict):
+        return False
+    if question["method"] != ELICIT or response.get("action") in ("decline", "cancel"):
+        return True
+    schema = question["params"].get("requestedSchema", True)
+    return response.get("action") == "accept" and jsonschema_rs.is_valid(
+        schema, decode_rounded(encode(response.get("content") or {}))
+    )
+
+
+def accepted_values(question: JsonObject, response: JsonObject) -> JsonObject | None:
+    """The fields that were asked for, and no others. None if the user declined or cancelled."""
+    if response["action"] != "accept":
+        return None
+    content = response.get("content") or {}
+    asked = question["params"].get("requestedSchema", {}).get("properties", {})
+    defaults = {name: field["default"] for name, field in asked.items() if "default" in field}
+    given = {name: content[name] for name in asked if name in content}
+    return defaults | given | {name: int(given[name]) for name in given if asked[name].get("type") == "integer"}

@@ -1,0 +1,1 @@
+"""Runs tools: validates, confirms, sends, pages and formats."""

@@ -1,1 +1,0 @@
-"""What a client can ask for: tools, resources, prompts, completions and subscriptions."""

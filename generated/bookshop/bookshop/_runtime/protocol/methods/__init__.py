@@ -1,0 +1,1 @@
+"""Implements the protocol's methods, a module for each family."""

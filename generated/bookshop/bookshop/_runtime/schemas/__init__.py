@@ -1,0 +1,1 @@
+"""Walks, outlines and validates JSON Schemas."""

@@ -1,0 +1,238 @@
+"""Streamable HTTP, as a plain ASGI endpoint."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+import msgspec
+from starlette.types import Receive, Scope, Send
+
+from ..auth.authenticator import Authenticator, SourcePolicy, TrustedProxies
+from ..caller import LOCAL
+from ..declarations import JsonObject
+from ..errors import NOT_ALLOWED, NOT_FOUND, TOO_SLOW, UNAVAILABLE, RpcError
+from ..protocol import jsonrpc
+from ..protocol.jsonrpc import too_large
+from ..protocol.request import BY_CLIENT, Channel
+from ..store.base import StoreError
+from ..store.vault import Vault
+from .limits import SMALL_BODY, BodyBudget
+from .service import RpcResponse, Service
+
+_ASKABLE = ("elicitation", "sampling", "roots")
+_KEEP_ALIVE_SECONDS = 15
+OVERDUE = "The request's body did not arrive in time (MCP_REQUEST_TIMEOUT)."
+_NO_MEMORY = "The server is overloaded with large requests. This one was not started. Try again."
+_JSON = (b"content-type", b"application/json")
+_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+
+_SWEEP_SECONDS = 0.05
+
+
+class HttpChannel(Channel):
+    headers: Mapping[bytes, bytes]
+
+    large = False
+    """Whether the body counts against the budget."""
+
+    _extra: Mapping[str, str] | None = None
+    _keep_alive: asyncio.Task[None] | None = None
+    """Runs from when the reply becomes a stream."""
+    _watcher: asyncio.Task[None] | None = None
+    _reading = False
+    _deadline: asyncio.TimerHandle | None = None
+    _cancellable = False
+
+    def __init__(self, headers: Mapping[bytes, bytes], receive: Receive, send: Send, vault: Vault) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._task = task
+        self.loop = task.get_loop()
+        self.headers = headers
+        self._receive = receive
+        self._send = send
+        self._vault = vault
+        if (session := headers.get(b"mcp-session-id")) is not None:
+            self.session = session.decode("latin-1")
+
+    async def read(self, limit: int, budget: BodyBudget) -> bytes:
+        # asyncio.timeout() would do, at several times the cost to every request.
+        self._reading = True
+        chunks, size, waiting = [], 0, False
+        try:
+            while (event := await self._receive())["type"] != "http.disconnect":
+                chunks.append(chunk := event.get("body", b""))
+                if (size := size + len(chunk)) > limit:
+                    raise too_large(limit)
+                if size > SMALL_BODY:
+                    self.large = waiting = True
+                    await budget.reserve(self, size)
+                    waiting = False
+                if not event.get("more_body"):
+                    return b"".join(chunks)
+            raise ConnectionResetError
+        except asyncio.CancelledError as cancellation:
+            if cancellation.args != (OVERDUE,):
+                raise
+            self._task.uncancel()
+            if waiting:
+                raise RpcError(UNAVAILABLE, _NO_MEMORY, None, {"retry-after": "1"}) from None
+            raise RpcError(TOO_SLOW, OVERDUE, None, {"connection": "close"}) from None
+        finally:
+            self._reading = False
+            if self._deadline:
+                self._deadline.cancel()
+
+    async def send(self, message: bytes) -> None:
+        await self._open_stream()
+        await self._send({"type": "http.response.body", "body": _event(message), "more_body": True})
+
+    async def finish(self, response: RpcResponse | None) -> None:
+        self.stop()
+        if self._keep_alive:
+            await self._send({"type": "http.response.body", "body": _event(response.body) if response else b""})
+            return
+        body, extra = (response.body, response.headers or self._extra) if response else (b"", None)
+        headers = [_JSON, (b"content-length", b"%d" % len(body))] if body else [(b"content-length", b"0")]
+        if extra:
+            headers += [(name.encode(), value.encode()) for name, value in extra.items()]
+        await self._send(
+            {"type": "http.response.start", "status": response.status if response else 202, "headers": headers}
+        )
+        await self._send({"type": "http.response.body", "body": body})
+
+    async def abandon(self) -> None:
+        """End a cancelled request: a stream that closes is the one way to give no response."""
+        self._task.uncancel()
+        await self._open_stream()
+        await self.finish(None)
+
+    def cancel_on_disconnect(self) -> None:
+        self._cancellable = True
+
+    def watch(self, body_seconds: float) -> None:
+        if self._reading:
+            self._deadline = self.loop.call_later(body_seconds, self._task.cancel, OVERDUE)
+        elif self._cancellable and not self._watcher:
+            self._watcher = asyncio.create_task(self._await_disconnect())
+
+    def stop(self) -> None:
+        self._cancellable = False
+        if self._watcher:
+            self._watcher.cancel()
+            # Its traceback leads back here, and the cycle would keep the request until the next collection.
+            self._watcher = None
+        if self._keep_alive:
+            self._keep_alive.cancel()
+
+    async def remember(self, capabilities: JsonObject) -> None:
+        """The session id is the record itself, sealed, so any replica can read it. Most clients need none."""
+        # Only the names count, which also bounds the header's size.
+        kept: JsonObject = {
+            kind: {mode: {} for mode in ("form", "url", "tools", "context") if mode in offer}
+            for kind in _ASKABLE
+            if isinstance(offer := capabilities.get(kind), dict)
+        }
+        # With the store down the client goes on without a session, and can make every call that asks nothing.
+        with suppress(StoreError):
+            if kept:
+                self._extra = {
+                    "mcp-session-id": await self._vault.seal(msgspec.json.encode(kept), "session", self.caller.id)
+                }
+
+    async def recall(self) -> JsonObject:
+        if self.session is None:
+            return {}
+        if (record := await self._vault.open(self.session, "session", self.caller.id)) is None:
+            raise RpcError(NOT_FOUND, "Session not found. Send initialize again.")
+        return msgspec.json.decode(record, type=dict)
+
+    async def _open_stream(self) -> None:
+        if not self._keep_alive:
+            self._keep_alive = asyncio.create_task(self._send_comments())
+            await self._send({"type": "http.response.start", "status": 200, "headers": list(_STREAM)})
+
+    async def _send_comments(self) -> None:
+        while True:
+            await asyncio.sleep(_KEEP_ALIVE_SECONDS)
+            await self._send({"type": "http.response.body", "body": b":\n\n", "more_body": True})
+
+    async def _await_disconnect(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        if self._cancellable:
+            self._task.cancel(BY_CLIENT)
+
+
+def _event(message: bytes) -> bytes:
+    return b"event: message\ndata: %b\n\n" % message
+
+
+class Endpoint:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._gate = SourcePolicy(service.settings)
+        self.identities = Authenticator(service.server, service.settings, service.upstreams)
+        self._addresses = TrustedProxies(service.settings.trusted_proxies) if service.settings.allow_anonymous else None
+        self.bodies = BodyBudget()
+        self._unwatched: set[HttpChannel] = set()
+        self._seen: set[HttpChannel] = set()
+        """Those that the last sweep left for the next."""
+        self._sweeping: asyncio.AbstractEventLoop | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        service, headers = self._service, dict(scope["headers"])
+        if len(headers) < len(scope["headers"]):
+            headers = _joined(scope["headers"])
+        exchange = HttpChannel(headers, receive, send, service.vault)
+        peer = client[0] if (client := scope.get("client")) else None
+        try:
+            self._gate.check_source(peer, headers)
+            if scope["method"] != "POST":
+                raise RpcError(NOT_ALLOWED, "This MCP endpoint takes POST only.", None, {"allow": "POST"})
+            self._gate.check_media_type(headers)
+            exchange.caller = await self.identities.identify(headers)
+            if self._addresses and exchange.caller.account == LOCAL.id:
+                exchange.address = self._addresses.of(peer, headers.get(b"x-forwarded-for"))
+            self._watch_soon(exchange)
+            data = await exchange.read(service.settings.max_request, self.bodies)
+            self._watch_soon(exchange)
+            if (response := await service.respond(data, exchange)) and response.headers:
+                response.headers = self.identities.with_metadata(response.headers)
+            await exchange.finish(response)
+        except RpcError as error:
+            await exchange.finish(RpcResponse(jsonrpc.failure(None, error), error.status, error.headers))
+        except ConnectionResetError:
+            pass
+        except asyncio.CancelledError as cancellation:
+            if cancellation.args != (BY_CLIENT,):
+                raise
+            await exchange.abandon()
+        finally:
+            self._unwatched.discard(exchange)
+            exchange.stop()
+            if exchange.large:
+                self.bodies.release(exchange)
+
+    def _watch_soon(self, exchange: HttpChannel) -> None:
+        """A deadline costs a timer and watching for a disconnect a task, so only requests that last get them."""
+        self._unwatched.add(exchange)
+        if self._sweeping is not exchange.loop:
+            self._sweeping = exchange.loop
+            exchange.loop.call_later(_SWEEP_SECONDS, self._sweep)
+
+    def _sweep(self) -> None:
+        for exchange in self._unwatched & self._seen:
+            exchange.watch(self._service.settings.request_timeout)
+        self._seen = self._unwatched - self._seen
+        self._sweeping, self._unwatched = None, set()
+        for exchange in self._seen:
+            self._watch_soon(exchange)
+
+
+def _joined(pairs: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
+    """RFC 9110, 5.3. A repeated header then fails its check, where picking one could differ from a proxy's pick."""
+    values: dict[bytes, list[bytes]] = {}
+    for name, value in pairs:
+        values.setdefault(name, []).append(value)
+    return {name: b", ".join(each) for name, each in values.items()}

@@ -1,1 +1,0 @@
-"""Carries messages to the service, and starts and stops serving HTTP."""

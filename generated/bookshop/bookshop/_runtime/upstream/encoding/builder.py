@@ -1,0 +1,209 @@
+"""From an operation's declaration and a call's arguments to a request, with no I/O."""
+
+import json
+import re
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from ...declarations import ApiKey, Field, Json, JsonObject, Operation, Parameter, QueryStringParam, Schema
+from ...errors import ToolError
+from ...masking import refuse_redacted
+from ..messages import GeneratedKey, UpstreamRequest
+from .bodies import BodyBuilder, encode_form
+from .styles import (
+    ParameterSerializer,
+    as_document,
+    as_json,
+    essence,
+    is_json,
+    path_text,
+    percent,
+    query_text,
+    unsendable_argument,
+    with_inner_joined,
+)
+
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+# Servers variously decode %2F, take a backslash for a slash and drop ;parameters before they resolve "..".
+_PARENT = re.compile(r"(?:^|[/\\])\.\.(?:$|[/\\;])")
+
+# The client writes these. From an argument, they could send the request elsewhere or split it in two.
+FRAMING_HEADERS = frozenset({"host", "content-length", "transfer-encoding", "connection", "upgrade", "expect"})
+_NOT_ASCII = re.compile(r"[^ -~]+")
+_SPELLINGS = {name.lower(): name for name in ("Accept", "Content-Type", "Cookie")}
+
+
+class PathVariable(NamedTuple):
+    argument: str
+    expand: Callable[[Json], str | None]
+
+    def fill(self, arguments: JsonObject) -> str:
+        try:
+            if (value := arguments.get(self.argument)) is None:
+                raise ValueError("it is part of the path and needs a value")
+            return self.expand(value) or ""
+        except ValueError as error:
+            raise unsendable_argument(self.argument, error) from None
+
+
+class PathTemplate:
+    def __init__(self, template: str, holes: Mapping[str, PathVariable]) -> None:
+        path, _, query = template.partition("#")[0].partition("?")
+        self._segments = [_parse(segment, holes, path_text) for segment in path.removeprefix("/").split("/")]
+        self._root = "/" if path else ""
+        self._query = _parse(query, holes, query_text)
+
+    def path(self, arguments: JsonObject) -> str:
+        last = self._segments[-1]
+        texts = [each if isinstance(each, str) else _segment(each, arguments, each is last) for each in self._segments]
+        return self._root + "/".join(texts)
+
+    def query(self, arguments: JsonObject) -> str:
+        """The query string that some documents write into the path."""
+        if isinstance(self._query, str):
+            return self._query
+        return "".join(
+            part if isinstance(part, str) else part.fill(arguments).replace("&", "%26") for part in self._query
+        )
+
+
+def _parse(
+    text: str, holes: Mapping[str, PathVariable], escape: Callable[[str], str]
+) -> str | list[str | PathVariable]:
+    pieces = PLACEHOLDER.split(text)
+    if len(pieces) == 1:
+        return escape(text)
+    return [
+        holes.get(piece) or escape(f"{{{piece}}}") if index % 2 else escape(piece)
+        for index, piece in enumerate(pieces)
+        if piece
+    ]
+
+
+def _segment(parts: list[str | PathVariable], arguments: JsonObject, last: bool) -> str:
+    text, argument = "", ""
+    for part in parts:
+        if isinstance(part, str):
+            text += part
+            continue
+        argument = part.argument
+        text += part.fill(arguments)
+        if not text:
+            raise unsendable_argument(argument, ValueError("it is part of the path and cannot be empty"))
+    # With allowReserved the text holds real slashes. One may end the path, where it marks a folder.
+    if ("." in text or "%2" in text or "/" in text) and _strays(text.removesuffix("/") if last else text):
+        raise unsendable_argument(
+            argument, ValueError('a path segment that is empty, "." or ".." would lead to another path')
+        )
+    return text
+
+
+def _strays(text: str) -> bool:
+    segments = text.split("/")
+    return any(not each or unquote(each.partition(";")[0]) == "." or _PARENT.search(unquote(each)) for each in segments)
+
+
+class _Writer(NamedTuple):
+    argument: str
+    location: str
+    name: str
+    expand: Callable[[Json], str | None]
+
+
+class RequestBuilder:
+    """Works out once what does not depend on the arguments. No argument takes the place of one of `keys`."""
+
+    def __init__(self, operation: Operation, keys: Sequence[ApiKey], definitions: Mapping[str, Schema]) -> None:
+        self._operation = operation
+        self._source = operation, keys, definitions
+        self._headers = {"Accept": operation.accept} if operation.accept else {}
+        taken: dict[str, set[str]] = {}
+        for key in keys:
+            taken.setdefault(key.location, set()).add(key.parameter)
+        for parameter in operation.parameters:
+            taken.setdefault(parameter.location, set()).add(parameter.name)
+        holes: dict[str, PathVariable] = {}
+        self._writers: list[_Writer] = []
+        for each in operation.parameters:
+            expand = _expander(each, taken[each.location])
+            if each.location == "path":
+                holes[each.name] = PathVariable(each.key, expand)
+            elif each.location != "header" or each.name.lower() not in FRAMING_HEADERS:
+                name = _SPELLINGS.get(each.name.lower(), each.name)
+                self._writers.append(_Writer(each.key, each.location, name, expand))
+        self._template = PathTemplate(operation.path, holes)
+        arguments = {each.key for each in operation.parameters}
+        self._body = operation.body and BodyBuilder(operation.body, arguments, operation.input, definitions)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return RequestBuilder, self._source
+
+    def build(self, arguments: JsonObject) -> UpstreamRequest:
+        """Build the request. Raises ToolError for an argument that cannot be sent."""
+        try:
+            request = self._build(arguments)
+        except RecursionError:
+            raise ToolError("The arguments are nested too deeply to be sent.") from None
+        if not self._operation.hints.read_only:
+            refuse_redacted(" ".join([request.path, request.query, *request.headers.values()]).encode(errors="replace"))
+            refuse_redacted(request.body or b"")
+        return request
+
+    def _build(self, arguments: JsonObject) -> UpstreamRequest:
+        operation = self._operation
+        if operation.fixed:
+            arguments = {**arguments, **operation.fixed}
+        template = self._template
+        request = UpstreamRequest(
+            operation.method, template.path(arguments), template.query(arguments), self._headers.copy()
+        )
+        if self._body and (encoded := self._body.build(arguments)):
+            request.headers["Content-Type"], request.body = encoded
+        for writer in self._writers:
+            if (value := arguments.get(writer.argument)) is not None:
+                _write(request, writer, value)
+        if (header := operation.idempotency_header) and not request.header(header):
+            request.set_header(header, GeneratedKey(uuid.uuid4()))
+        return request
+
+
+def _write(request: UpstreamRequest, writer: _Writer, value: Json) -> None:
+    try:
+        text = writer.expand(value)
+    except ValueError as error:
+        raise unsendable_argument(writer.argument, error) from None
+    if text is None:
+        return
+    if writer.location in ("query", "querystring"):
+        request.add_query(text)
+    elif writer.location == "cookie" or writer.name == "Cookie":
+        request.add_cookie(text)
+    elif writer.name != "Content-Type" or "boundary=" not in request.headers.get("Content-Type", ""):
+        request.headers[writer.name] = text.strip(" \t")
+
+
+def _expander(parameter: Parameter, taken: set[str]) -> Callable[[Json], str | None]:
+    name, location, media_type = parameter.name, parameter.location, parameter.media_type
+    if isinstance(parameter, QueryStringParam):
+        fields = {field.name: field for field in parameter.fields}
+        return lambda value: _query_string(value, media_type or "application/x-www-form-urlencoded", fields)
+    if media_type:
+        plain = ParameterSerializer(name, location, "simple", explode=False, reserved=False)
+        if location == "header" and is_json(media_type):
+            # Servers read a header as Latin-1, so only JSON's own escapes carry other characters.
+            return lambda value: _NOT_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], as_json(value).decode())
+        return lambda value: plain.expand(as_document(value, media_type))
+    expand = ParameterSerializer(
+        name, location, parameter.style, parameter.explode, parameter.allow_reserved, taken
+    ).expand
+    if delimiters := parameter.inner_delimiters:
+        return lambda value: expand(with_inner_joined(value, delimiters))
+    return expand
+
+
+def _query_string(value: Json, media_type: str, fields: Mapping[str, Field]) -> str:
+    if essence(media_type) != "application/x-www-form-urlencoded":
+        return percent(as_document(value, media_type))
+    return query_text(encode_form(value, fields))

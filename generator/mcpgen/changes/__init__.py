@@ -1,1 +1,0 @@
-"""What changed for callers between two servers."""

@@ -1,0 +1,1 @@
+"""Loads files and URLs as trees of nodes that know their position and follow `$ref`s."""

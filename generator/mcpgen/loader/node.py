@@ -1,0 +1,151 @@
+"""Finds what the fragment of a `$ref` names within one document."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, Protocol, TypeAlias
+from urllib.parse import unquote
+
+from ..diagnostics import Place
+
+Steps: TypeAlias = tuple[str | int, ...]
+Position: TypeAlias = tuple[int, int]
+"""Line and column, from 1."""
+
+
+def pointer_to(steps: Steps) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
+
+
+class BrokenRef(Exception):
+    """A `$ref` leads nowhere, or somewhere that may not be read."""
+
+    def __init__(self, place: Place, message: str, help: str = "") -> None:
+        super().__init__(message)
+        self.place = place
+        self.message = message
+        self.help = help
+
+
+class Document(Protocol):
+    @property
+    def name(self) -> str:
+        """The file as findings show it."""
+
+    @property
+    def uri(self) -> str:
+        """The absolute `file:` or `http(s):` URI that relative references resolve against."""
+
+    def position(self, steps: Steps) -> Position | None:
+        """Line and column of that value, or of its nearest ancestor in the file."""
+
+    def resolve(self, ref: str, origin: "Node") -> "Node":
+        """The value that `ref` points at, one hop away. Raises BrokenRef."""
+
+
+class Node:
+    """Stepping into something absent, or of the wrong type, gives a node whose value is None.
+
+    YAML aliases share their values, so a value must never be changed in place.
+    """
+
+    __slots__ = ("document", "steps", "value")
+
+    def __init__(self, value: Any, document: Document, steps: Steps = ()) -> None:
+        self.value = value
+        self.document = document
+        self.steps = steps
+
+    def __getitem__(self, key: str) -> "Node":
+        value = self.value.get(key) if isinstance(self.value, dict) else None
+        return Node(value, self.document, (*self.steps, key))
+
+    def __contains__(self, key: str) -> bool:
+        return isinstance(self.value, dict) and key in self.value
+
+    def step(self, step: str | int) -> "Node":
+        """A member, or an element that is known to exist."""
+        return self[step] if isinstance(step, str) else Node(self.value[step], self.document, (*self.steps, step))
+
+    def items(self) -> Iterator[tuple[str, "Node"]]:
+        for key, value in self.value.items() if isinstance(self.value, dict) else ():
+            yield key, Node(value, self.document, (*self.steps, key))
+
+    def elements(self) -> Iterator["Node"]:
+        for index, value in enumerate(self.value if isinstance(self.value, list) else ()):
+            yield Node(value, self.document, (*self.steps, index))
+
+    @property
+    def identity(self) -> tuple[str, Steps]:
+        return self.document.uri, self.steps
+
+    @property
+    def pointer(self) -> str:
+        return pointer_to(self.steps)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.document.name, self.pointer, partial(self.document.position, self.steps))
+
+    def target(self) -> "Node | None":
+        """Where this node's `$ref` points, or None if it has none. Raises BrokenRef."""
+        ref = self.value.get("$ref") if isinstance(self.value, dict) else None
+        return self.document.resolve(ref, self) if isinstance(ref, str) else None
+
+    def follow(self) -> "Node":
+        """The end of the chain of `$ref`s that starts here. Raises BrokenRef."""
+        node, seen = self, set()
+        while (target := node.target()) is not None:
+            if target.identity in seen:
+                raise BrokenRef(self.place, "this $ref leads back to itself", "point it at a definition")
+            seen.add(target.identity)
+            node = target
+        return node
+
+
+def walk(start: Node, fragment: str) -> Node | None:
+    """Follows a JSON pointer (RFC 6901), also one that was encoded carelessly but has one reading."""
+    for spelling in dict.fromkeys((unquote(fragment), fragment, unquote(fragment).strip().rstrip("/"))):
+        tokens = [token.replace("~1", "/").replace("~0", "~") for token in spelling.removeprefix("/").split("/")]
+        if found := _descend(start, tokens if spelling else []):
+            return found
+    return None
+
+
+def _descend(node: Node, tokens: list[str]) -> Node | None:
+    while tokens:
+        if isinstance(node.value, list):
+            index = tokens[0]
+            if not (index.isdecimal() and len(index) < 10 and int(index) < len(node.value)):
+                return None
+            node, tokens = node.step(int(index)), tokens[1:]
+            continue
+        # The slashes in a key, such as a path or a media type, are often left unescaped.
+        taken = next((count for count in range(1, min(len(tokens), 32) + 1) if "/".join(tokens[:count]) in node), 0)
+        if not taken:
+            return None
+        node, tokens = node["/".join(tokens[:taken])], tokens[taken:]
+    return node
+
+
+def anchors(root: Node) -> dict[str, Node]:
+    named: dict[str, Node] = {}
+    for node in mappings(root):
+        for keyword, prefix in (("$anchor", ""), ("$dynamicAnchor", ""), ("$id", "#")):
+            name = node.value.get(keyword)
+            if isinstance(name, str) and name.startswith(prefix):
+                named.setdefault(name.removeprefix(prefix), node)
+    return named
+
+
+def mappings(root: Node) -> Iterator[Node]:
+    """Every mapping in the tree, parents first. One with several YAML aliases comes once."""
+    pending, seen = [root] if isinstance(root.value, dict | list) else [], set()
+    while pending:
+        node = pending.pop()
+        if id(node.value) in seen:
+            continue
+        seen.add(id(node.value))
+        if isinstance(node.value, dict):
+            yield node
+        children = node.value.items() if isinstance(node.value, dict) else enumerate(node.value)
+        pending += reversed([node.step(step) for step, child in children if isinstance(child, dict | list)])

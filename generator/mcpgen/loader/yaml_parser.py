@@ -1,0 +1,277 @@
+"""Builds JSON values straight from YAML events, with no node graph and no recursion."""
+
+import math
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from yaml import (
+    AliasEvent,
+    CBaseLoader,
+    MappingEndEvent,
+    MappingStartEvent,
+    MarkedYAMLError,
+    ScalarEvent,
+    SequenceEndEvent,
+    SequenceStartEvent,
+)
+
+from .input_limits import Budget, Unreadable
+from .node import Position, Steps
+
+Scalar: TypeAlias = str | int | float | bool | None
+
+_WORDS: dict[str, Scalar] = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+# Digits after a leading zero are a code, such as a postcode, more often than a number.
+# JSON has no .inf or .nan, so these stay text as well.
+_NUMBER = re.compile(
+    r"(?P<integer>[-+]?(?:0|[1-9][0-9]{0,3999})|0o[0-7]{1,3000}|0x[0-9a-fA-F]{1,3000})"
+    r"|[-+]?(?:(?:\.[0-9]+|[0-9]+\.[0-9]*)(?:[eE][-+]?[0-9]+)?|(?:0|[1-9][0-9]*)[eE][-+]?[0-9]+)"
+)
+SURROGATE_ESCAPE = r"\\(?:\\|(u[dD][89a-fA-F][0-9a-fA-F]{2}))"
+"""Also matches an escaped backslash, with no group, so that the `u` after one is not taken for an escape."""
+
+# libyaml refuses control characters, and takes U+0085, U+2028 and U+2029 for line breaks as YAML 1.1 did.
+_MISREAD = "".join(map(chr, (*range(1, 9), 11, 12, *range(14, 32), *range(0x7F, 0xA0), 0x2028, 0x2029, 0xFFFE, 0xFFFF)))
+# It also takes a tab that opens a block scalar for indentation.
+_OPENING_TAB = re.compile(r"( [|>][-+]? *\r?\n(?: *\r?\n)* +)\t")
+_PRIVATE_USE = range(0x10FFFD, 0xF0000, -1)
+
+_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
+_HELP = {
+    "mapping values are not allowed": 'quote the value if it holds ": ", or correct the indentation',
+    "cannot start any token": "indent with spaces, not tabs, and quote a value that starts with @, ` or %",
+    "tab character": "indent with spaces, not tabs",
+    "unknown escape": "double the backslash, or use single quotes",
+    "end of stream": "close the quote, or check that the file is complete",
+}
+_MERGE = object()
+"""The key `<<`, which differs from the quoted text "<<"."""
+
+
+def plain(text: str) -> Scalar:
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] > "9" or not (number := _NUMBER.fullmatch(text)):
+        return text
+    return int(text, 0) if number["integer"] else finite(text)
+
+
+def finite(text: str) -> float:
+    """.NET prints its largest double rounded up, which would be read as infinity."""
+    number = float(text)
+    return math.copysign(sys.float_info.max, number) if math.isinf(number) else number
+
+
+def join_surrogates(text: str) -> str:
+    """Makes one character of each pair. A lone half cannot be written as UTF-8, and becomes U+FFFD."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def events(text: str) -> Iterator[Any]:
+    """Raises YAMLError while it is iterated."""
+    masked, originals = _mask(text)
+    parsed = iter(CBaseLoader(masked).get_event, None)
+    return _unmask(parsed, originals) if originals else parsed
+
+
+def position_of(mark: Any) -> Position:
+    return mark.line + 1, mark.column + 1
+
+
+def _mask(text: str) -> tuple[str, dict[str, str]]:
+    """The text to parse, and the character that each stand-in replaces."""
+    troubles = [character for character in _MISREAD if character in text]
+    if "\t" in text and _OPENING_TAB.search(text):
+        troubles.append("\t")
+    if any(escape[1] for escape in re.finditer(SURROGATE_ESCAPE, text)):
+        troubles.append("\\")
+    if not troubles:
+        return text, {}
+    used = set(map(ord, re.findall("[\U000f0000-\U0010fffd]", text)))
+    used.update(int(escape, 16) for escape in re.findall(r"\\U([0-9a-fA-F]{8})", text))
+    originals = dict(zip((chr(free) for free in _PRIVATE_USE if free not in used), troubles, strict=False))
+    for stand_in, original in originals.items():
+        text = _swap(text, original, stand_in)
+    return text, originals
+
+
+def _swap(text: str, original: str, stand_in: str) -> str:
+    if original == "\t":
+        return _OPENING_TAB.sub(rf"\1{stand_in}", text)
+    if original == "\\":
+        return re.sub(SURROGATE_ESCAPE, lambda escape: stand_in + escape[1] if escape[1] else escape[0], text)
+    return text.replace(original, stand_in)
+
+
+def _unmask(parsed: Iterator[Any], originals: dict[str, str]) -> Iterator[Any]:
+    table = str.maketrans(originals)
+    backslash = next((stand_in for stand_in, original in originals.items() if original == "\\"), None)
+    for event in parsed:
+        if type(event) is ScalarEvent and not event.value.isascii():
+            if backslash and event.style == '"':
+                event.value = re.sub(f"{backslash}u(....)", lambda escape: chr(int(escape[1], 16)), event.value)
+            event.value = join_surrogates(event.value.translate(table))
+        yield event
+
+
+@dataclass(frozen=True)
+class _Anchor:
+    value: Any
+    size: int
+    text: str | None = None
+    """A scalar as it was written, for use as a key."""
+
+
+def parse_yaml(text: str, budget: Budget) -> tuple[Any, list[Steps]]:
+    """The document's value, and the keys that it repeats."""
+    builder = _Builder(budget)
+    try:
+        builder.build(text)
+    except MarkedYAMLError as error:
+        # libyaml looks ahead, and can meet a limit of its own before the events reach ours.
+        if "nesting depth" in str(error.problem):
+            raise budget.limits.too_deep(position_of(error.problem_mark)) from None
+        raise _explain(error, text) from None
+    if builder.anchors:
+        budget.limits.check_depth(builder.document)
+    return builder.document, builder.repeated
+
+
+class _Builder:
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.document: Any = None
+        self.repeated: list[Steps] = []
+        self.anchors: dict[str, _Anchor | None] = {}
+        """None while the anchored collection is still open."""
+        self.parents: list[tuple[Any, Any, Any, int]] = []
+        """For each open collection: its parent, its key there, its first event, and the size spent before it."""
+
+    def build(self, text: str) -> None:
+        # One loop over local variables: a call for each event would add a third to the time for a large spec.
+        parents, budget = self.parents, self.budget
+        current: Any = None
+        key: Any = None
+        wants_key = False
+        value: Any
+        for event in events(text):
+            kind = type(event)
+            if kind is ScalarEvent:
+                value = event.value
+                if event.anchor:
+                    self.anchors[event.anchor] = _Anchor(_scalar(event), len(value), value)
+                if wants_key:
+                    key, wants_key = _MERGE if value == "<<" and not event.style else value, False
+                    continue
+                value = _scalar(event)
+            elif kind is MappingStartEvent or kind is SequenceStartEvent:
+                if wants_key:
+                    raise _not_a_key(event)
+                if len(parents) == budget.limits.depth:
+                    raise budget.limits.too_deep(position_of(event.start_mark))
+                if event.anchor:
+                    self.anchors[event.anchor] = None
+                parents.append((current, key, event, budget.spent))
+                wants_key = kind is MappingStartEvent
+                current = {} if wants_key else []
+                continue
+            elif kind is MappingEndEvent or kind is SequenceEndEvent:
+                value = _merged(current) if kind is MappingEndEvent and _MERGE in current else current
+                current, key, start, spent = parents.pop()
+                if start.anchor:
+                    written = event.end_mark.index - start.start_mark.index
+                    self.anchors[start.anchor] = _Anchor(value, written + budget.spent - spent)
+                event = start
+            elif kind is AliasEvent:
+                anchor = self._expand(event)
+                if wants_key:
+                    if anchor.text is None:
+                        raise _not_a_key(event)
+                    key, wants_key = anchor.text, False
+                    continue
+                value = anchor.value
+            else:
+                continue
+
+            wants_key = type(current) is dict
+            if not wants_key:
+                self._append(current, value, event)
+            elif key is _MERGE:
+                current.setdefault(_MERGE, []).extend(_merge_sources(value, event))
+            else:
+                if key in current:
+                    self.repeated.append((*self._steps(), key))
+                current[key] = value
+
+    def _append(self, sequence: list[Any] | None, value: Any, event: Any) -> None:
+        if sequence is not None:
+            sequence.append(value)
+        elif self.document is None:
+            self.document = value
+        elif value is not None:
+            raise _malformed("a second document starts here", "keep one document in each file", event)
+
+    def _expand(self, alias: Any) -> _Anchor:
+        name = alias.anchor
+        if name not in self.anchors:
+            raise _malformed(f"*{name} has no anchor", f"define &{name} above it, or quote the value", alias)
+        anchor = self.anchors[name]
+        if anchor is None:
+            raise _malformed(f"*{name} is inside its own anchor, so it expands without end", "use a $ref", alias)
+        self.budget.spend(anchor.size, "YAML aliases expand the spec past", position_of(alias.start_mark))
+        return anchor
+
+    def _steps(self) -> Steps:
+        steps = (len(parent) if type(parent) is list else key for parent, key, _, _ in self.parents[1:])
+        return tuple("<<" if step is _MERGE else step for step in steps)
+
+
+def _scalar(event: Any) -> Any:
+    """Any tag but the four of JSON's types leaves the text as it is: `!!binary`, `!!timestamp`, `!custom`."""
+    typed = event.tag in _TYPED_TAGS if event.tag else not event.style
+    return plain(event.value) if typed else event.value
+
+
+def _merge_sources(value: Any, event: Any) -> list[dict[str, Any]]:
+    sources = value if isinstance(value, list) else [value]
+    if not all(isinstance(source, dict) for source in sources):
+        raise _malformed("<< merges only mappings", 'give it a mapping, or quote the key as "<<"', event)
+    return sources
+
+
+def _merged(mapping: dict[Any, Any]) -> dict[str, Any]:
+    """A mapping's own keys win over merged ones, and an earlier source over a later one."""
+    merged: dict[str, Any] = {}
+    for source in mapping.pop(_MERGE):
+        merged |= {key: value for key, value in source.items() if key not in merged}
+    return merged | mapping
+
+
+def _not_a_key(event: Any) -> Unreadable:
+    return _malformed("a key must be text", "quote it, as well as any {{placeholder}}", event)
+
+
+def _malformed(cause: str, help: str, event: Any) -> Unreadable:
+    return _invalid(cause, help, position_of(event.start_mark))
+
+
+def _explain(error: MarkedYAMLError, text: str) -> Unreadable:
+    cause = error.problem or ""
+    help = next((help for sign, help in _HELP.items() if sign in cause), "check the indentation, quotes and brackets")
+    line, _ = position = position_of(error.problem_mark)
+    if any("\xa0" in nearby for nearby in text.split("\n", line)[max(line - 2, 0) : line]):
+        help = f"replace the no-break spaces (U+00A0) here with plain ones, or {help}"
+    if error.context and error.context_mark and "next token" not in error.context:
+        cause += f" {error.context} that starts on line {error.context_mark.line + 1}"
+    return _invalid(cause, help, position)
+
+
+def _invalid(cause: str, help: str, position: Position) -> Unreadable:
+    return Unreadable("malformed", f"invalid YAML: {cause}", help, position)

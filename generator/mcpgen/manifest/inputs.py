@@ -1,0 +1,273 @@
+"""A tool's input schema: as `args` or `input` write it, with its mirrored and asked arguments."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache, reduce
+
+import jsonschema_rs
+
+from ..diagnostics import Findings
+from ..loader.node import Node
+from ..openapi.operations import TOKEN
+from ..runtime.declarations import Json, Schema
+from ..runtime.schemas.walk import MIRROR, children, ref_steps, standalone, with_children
+from .format import SCHEMA_KEYWORDS, ArgumentEntry, ToolEntry
+from .mistakes import nearest, shown, suggesting, unknown
+
+TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_DEFAULT_DRAFT = "https://json-schema.org/draft/2020-12/schema"
+_DRAFTS = (_DEFAULT_DRAFT, "https://json-schema.org/draft/2019-09/schema", "http://json-schema.org/draft-07/schema")
+_INNER_KEYWORDS = ("required", "$ref", "$defs", "readOnly", "writeOnly", "xml")
+_PYTHON_TYPES = dict(zip(("str", "int", "float", "bool", "list", "dict", "None"), TYPES, strict=True))
+
+_MIRRORED_TYPES = ("string", "integer", "boolean")
+_ASKED_TYPES = ("string", "integer", "number", "boolean")
+_SECRET = re.compile(
+    r"(?:^|_)(?:pass(?:word|wd|phrase|code)|secret|credentials?|cv[cv]|(?:api|private|access)_?key|card_number)(?:_|$)"
+    r"|(?:^|_)(?:token|pin)$"
+)
+
+
+def keywords(argument: ArgumentEntry, findings: Findings) -> Schema:
+    """An argument's inline schema. A faulty one is reported, and allows anything."""
+    schema = dict(argument.rest)
+    if isinstance(argument.required, tuple):
+        schema["required"] = list(argument.required)
+    schema = _modern(schema)
+    if not is_sound(schema, argument.at, findings):
+        return {}
+    for at in _inner_schemas(argument.at):
+        for name, each in at.items():
+            if name not in (*SCHEMA_KEYWORDS, *_INNER_KEYWORDS) and not name.startswith("x-"):
+                unknown(findings, each, "key", name, (*SCHEMA_KEYWORDS, "required"))
+    return schema
+
+
+def _modern(schema: Schema) -> Schema:
+    """OpenAPI 3.0's `nullable` and `example` as JSON Schema spells them."""
+    schema = with_children(schema, _modern)
+    if "example" in schema:
+        schema.setdefault("examples", [schema.pop("example")])
+    if schema.pop("nullable", None) is True and isinstance(schema.get("type"), str):
+        schema["type"] = [schema["type"], "null"]
+    return schema
+
+
+def _inner_schemas(at: Node) -> Iterator[Node]:
+    inner = {id(each) for each in children(at.value)} if isinstance(at.value, dict) else ()
+    for _, value in at.items():
+        for each in (value, *value.elements(), *(member for _, member in value.items())):
+            if id(each.value) in inner:
+                yield each
+                yield from _inner_schemas(each)
+
+
+def is_sound(schema: Schema, at: Node, findings: Findings) -> bool:
+    draft = str(schema.get("$schema", _DEFAULT_DRAFT)).removesuffix("#")
+    if draft not in _DRAFTS:
+        message = f"{shown(schema['$schema'])} is not a draft that the server can check"
+        findings.error(at["$schema"].place, "bad-schema", message, f"remove it, or write one of {', '.join(_DRAFTS)}")
+        return False
+    faults = list(_faults(schema, draft))
+    for fault in faults:
+        steps = fault.instance_path
+        place = reduce(lambda node, step: Node(None, node.document, (*node.steps, step)), steps, at).place
+        message, help = fault.message, ""
+        if steps[-1:] == ["type"] and isinstance(fault.instance, str):
+            near = _PYTHON_TYPES.get(fault.instance) or nearest(fault.instance, TYPES)
+            message = f"{shown(fault.instance)} is not a type"
+            help = suggesting(near, f"choose from {', '.join(TYPES)}")
+        elif steps[-1:] == ["required"]:
+            help = "inside a schema, the object lists its required properties: required: [name]"
+        elif fault.instance in TYPES:
+            help = f"write {{type: {fault.instance}}}"
+        elif not steps:
+            help = "a $ref can point only into the $defs of the same input or output"
+        findings.error(place, "bad-schema", f"invalid schema: {message}", help)
+    return not faults
+
+
+@cache
+def _metaschema(draft: str) -> jsonschema_rs.Validator:
+    return jsonschema_rs.validator_for({"$schema": draft, "$ref": draft}, offline=True)
+
+
+def _faults(schema: Schema, draft: str) -> Iterator[jsonschema_rs.ValidationError]:
+    """Compiling stops at the first fault, so the metaschema speaks first."""
+    if faults := list(_metaschema(draft).iter_errors(schema)):
+        # The metaschema's vocabularies each report a value that is no schema.
+        yield from {tuple(each.instance_path): each for each in faults}.values()
+        return
+    try:
+        jsonschema_rs.validator_for(schema, offline=True)
+    except jsonschema_rs.ValidationError as error:
+        yield error
+
+
+def violation(value: Json, schema: Schema, definitions: Mapping[str, Schema]) -> str | None:
+    validator = jsonschema_rs.Draft202012Validator(
+        standalone(schema, definitions), validate_formats=False, offline=True
+    )
+    error = next(validator.iter_errors(value), None)
+    return ": ".join([*map(str, error.instance_path), error.message]) if error else None
+
+
+def inlined(schema: Schema | bool, definitions: Mapping[str, Schema]) -> Schema:
+    """The schema with what its own `$ref` points at in place of that `$ref`."""
+    if not isinstance(schema, dict):
+        return {}
+    seen = set()
+    while len(steps := ref_steps(schema)) == 1 and isinstance(definitions.get(steps[0]), dict) and steps[0] not in seen:
+        seen.add(steps[0])
+        schema = definitions[steps[0]] | {key: value for key, value in schema.items() if key != "$ref"}
+    return schema
+
+
+def without_null(schema: Schema, definitions: Mapping[str, Schema]) -> Schema:
+    """A schema for "this or null" as one for "this", with a `type` of its own wherever it has a single one."""
+    schema = inlined(schema, definitions)
+    for keyword in ("anyOf", "oneOf", "allOf"):
+        if len(branches := [each for each in schema.get(keyword, ()) if each != {"type": "null"}]) == 1:
+            schema = inlined(branches[0], definitions) | {key: schema[key] for key in schema if key != keyword}
+    schema = dict(schema)
+    if "enum" in schema:
+        schema["enum"] = [each for each in schema["enum"] if each is not None]
+        if all(isinstance(each, str) for each in schema["enum"]):
+            schema.setdefault("type", "string")
+    if isinstance(types := schema.get("type"), list) and len(types := [each for each in types if each != "null"]) == 1:
+        schema["type"] = types[0]
+    return schema
+
+
+def supplied(schema: Schema, names: Collection[str]) -> Schema:
+    """Where these arguments are sent whatever the caller gives, so that what must go with them is always required."""
+    companions = [each for name in names for each in schema.get("dependentRequired", {}).get(name, ())]
+    return unneeded(with_required(schema, list(dict.fromkeys([*schema.get("required", ()), *companions]))), names)
+
+
+def unneeded(schema: Schema, names: Collection[str]) -> Schema:
+    """Where the caller never has to give these arguments."""
+    # A body that is optional, but has required properties, needs them all once one is given.
+    needs = {
+        name: kept
+        for name, needed in schema.get("dependentRequired", {}).items()
+        if name not in names and (kept := [each for each in needed if each not in names])
+    }
+    required = [name for name in schema.get("required", ()) if name not in names]
+    rest = {key: value for key, value in schema.items() if key != "dependentRequired"}
+    return with_required(rest, required) | ({"dependentRequired": needs} if needs else {})
+
+
+def with_required(schema: Schema, required: list[str]) -> Schema:
+    if required:
+        return schema | {"required": required}
+    return {key: value for key, value in schema.items() if key != "required"}
+
+
+def written_input(entry: ToolEntry, findings: Findings) -> Schema:
+    """The schema of a tool whose arguments the manifest alone defines."""
+    if entry.input is not None:
+        return _exact(entry.input, entry.at["input"], findings)
+    properties = {name: keywords(each, findings) for name, each in entry.args.items()}
+    required = [name for name, each in entry.args.items() if each.required is True]
+    return with_required({"type": "object", "properties": properties}, required) | {"additionalProperties": False}
+
+
+def _exact(schema: Schema, at: Node, findings: Findings) -> Schema:
+    if not is_sound(schema, at, findings):
+        return {"type": "object"}
+    if schema.get("type") != "object":
+        findings.error(at["type"].place, "bad-schema", "an input schema must have type: object", "add it")
+    return schema
+
+
+def with_mirrors(schema: Schema, entry: ToolEntry, definitions: Mapping[str, Schema], findings: Findings) -> Schema:
+    properties = schema.get("properties", {})
+    marked = {
+        name: {"type": "string"}
+        | without_null(properties[name], definitions)
+        | {MIRROR: name if argument.mirror is True else argument.mirror}
+        for name, argument in entry.args.items()
+        if argument.mirror and name in properties and entry.input is None
+    }
+    schema = schema | {"properties": properties | marked} if marked else schema
+    headers: set[str] = set()
+    for path, each in _marks(schema, ()):
+        if fault := _mirror_fault(each, path, headers):
+            at = entry.at["input"] if entry.input is not None else entry.at["args"]
+            if path:
+                at = at["properties"][path[0]] if entry.input is not None else at[path[0]]["mirror"]
+            findings.error(at.place, "bad-mirror", fault, "clients drop a tool that breaks this rule")
+    return schema
+
+
+def _marks(schema: Schema, path: tuple[str, ...] | None) -> Iterator[tuple[tuple[str, ...] | None, Schema]]:
+    """Each schema with a mirror mark, and its path if that leads through `properties` alone."""
+    if MIRROR in schema:
+        yield path, schema
+    names = {id(each): name for name, each in schema.get("properties", {}).items()}
+    for child in children(schema):
+        yield from _marks(child, (*path, names[id(child)]) if path is not None and id(child) in names else None)
+
+
+def _mirror_fault(schema: Schema, path: tuple[str, ...] | None, headers: set[str]) -> str | None:
+    header = schema[MIRROR]
+    if not path:
+        return f"{MIRROR} may mark only what is reached through properties alone"
+    if not isinstance(header, str) or not TOKEN.fullmatch(header):
+        return f"{shown(header)} cannot be part of a header name"
+    if schema.get("type") not in _MIRRORED_TYPES or schema.keys() & {"$ref", "anyOf", "oneOf", "allOf"}:
+        return f'"{path[-1]}" cannot be mirrored: only a string, an integer or a boolean can'
+    if header.lower() in headers:
+        return f"two arguments are mirrored to Mcp-Param-{header}"
+    headers.add(header.lower())
+    return None
+
+
+def with_questions(schema: Schema, entry: ToolEntry, definitions: Mapping[str, Schema], findings: Findings) -> Schema:
+    """The schema in which the caller may leave out what `ask` names."""
+    properties = dict(schema.get("properties", {}))
+    for name in entry.ask:
+        at = entry.at["ask"][name]
+        if name not in properties:
+            unknown(findings, at, "argument", name, properties)
+            continue
+        field = properties[name] = without_null(properties[name], definitions)
+        if field.get("type", "string") not in _ASKED_TYPES or field.keys() & {"anyOf", "oneOf", "allOf", "properties"}:
+            message = f'"{name}" cannot be asked for: a form holds only text, numbers, booleans and choices'
+            findings.error(at.place, "bad-question", message, "ask from a handler, one field at a time")
+        elif _is_secret(name, field):
+            help = "give it to the server as an auth scheme, or send the user to a page with ctx.visit"
+            findings.error(at.place, "bad-question", f'"{name}" is a secret, which a form must never ask for', help)
+        elif entry.input is not None and name in schema.get("required", ()):
+            message = f'"{name}" is required, so it is never left out'
+            findings.error(at.place, "bad-question", message, "take it out of the input's required list")
+    if not entry.ask or entry.input is not None:
+        return schema
+    return supplied(schema | {"properties": properties}, entry.ask)
+
+
+def _is_secret(name: str, field: Schema) -> bool:
+    if field.get("type") == "boolean" or "enum" in field:
+        return False
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[.-]", "_", name).lower()
+    return field.get("format") == "password" or bool(_SECRET.search(words))
+
+
+def declared_properties(schema: Schema) -> dict[str, Schema]:
+    """The arguments that a schema names, in its own `properties` or in those of its branches."""
+    found: dict[str, Schema] = {}
+    named: list[str] = []
+    waiting, seen = [schema], set()
+    while waiting:
+        each = waiting.pop(0)
+        if isinstance(each, dict) and id(each) not in seen:
+            seen.add(id(each))
+            each = inlined(each, schema.get("$defs", {}))
+            found |= {
+                name: inlined(value, {}) for name, value in each.get("properties", {}).items() if name not in found
+            }
+            named += each.get("required", ())
+            waiting += [branch for keyword in ("allOf", "anyOf", "oneOf") for branch in each.get(keyword, ())]
+            waiting += [each[keyword] for keyword in ("then", "else") if keyword in each]
+    return found | {name: {} for name in named if name not in found}

@@ -1,1 +1,0 @@
-"""Lowers a request body to its declaration and the arguments that fill it."""

@@ -1,0 +1,193 @@
+"""Decides which operations become tools."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from ..diagnostics import Findings
+from ..loader.node import BrokenRef, Node
+from ..model import Origin
+from .names import tool_names
+from .values import string, strings, truth
+
+TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+"""What a method or a header's name is made of (RFC 9110, 5.6.2)."""
+
+_METHODS = frozenset({"get", "put", "post", "delete", "options", "head", "patch", "trace", "query"})
+_PATH_ITEM_KEYS = frozenset({"$ref", "summary", "description", "servers", "parameters", "additionalOperations"})
+
+_KEYS = {"tag": "tag", "path": "path", "method": "method", "operation": "operation", "name": "operation"}
+_TEXT_WILDCARDS = {"*": ".*", "?": "."}
+_PATH_WILDCARDS = {"/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    """The tool's name, which does not depend on what is selected."""
+    operation_id: str
+    tags: tuple[str, ...]
+    deprecated: bool
+    origin: Origin
+    """Its method is in upper case, and its path is the key as the document spells it."""
+
+
+def find_entries(root: Node, findings: Findings) -> tuple[Entry, ...]:
+    """Every operation, sorted by name."""
+    origins = list({(each.method, each.path): each for each in _origins(root, findings)}.values())
+    ids = [string(origin.operation["operationId"]) for origin in origins]
+    names = tool_names([(id_, origin.method, origin.path) for id_, origin in zip(ids, origins, strict=True)])
+    entries = [
+        Entry(name, id_, tuple(strings(origin.operation["tags"])), truth(origin.operation["deprecated"].value), origin)
+        for name, id_, origin in zip(names, ids, origins, strict=True)
+    ]
+    return tuple(sorted(entries, key=lambda entry: entry.name))
+
+
+def _origins(root: Node, findings: Findings) -> Iterator[Origin]:
+    # Azure keeps the paths that hold a query string under x-ms-paths.
+    for section in ("x-ms-paths", "paths"):
+        for paths in _layers(root[section], findings):
+            for path, node in paths.items():
+                if path != "$ref" and not path.startswith("x-"):
+                    yield from _path_origins(root, path, node, findings)
+
+
+def _path_origins(root: Node, path: str, node: Node, findings: Findings) -> Iterator[Origin]:
+    layers = _layers(node, findings)
+    item = next((layer for layer in reversed(layers) if "parameters" in layer or "servers" in layer), node)
+    for layer in layers:
+        for method, operation in _operations(layer, findings):
+            for found in _layers(operation, findings)[:1]:
+                yield Origin(root, path, method.upper(), item, found)
+
+
+def _layers(node: Node, findings: Findings) -> list[Node]:
+    """What a mapping's `$ref` points at, then the mapping itself, whose own keys win."""
+    try:
+        target = node.follow()
+    except BrokenRef as error:
+        findings.skipped(error.place, "broken-ref", f"{error.message}; its operations are left out", error.help)
+        return []
+    if target.value is not None and not isinstance(target.value, dict):
+        findings.skipped(target.place, "not-a-mapping", "this is not a mapping, so it holds no operation", "remove it")
+        return []
+    return [node] if target is node else [target, node]
+
+
+def _operations(item: Node, findings: Findings) -> Iterator[tuple[str, Node]]:
+    for key, node in item.items():
+        if key.lower() in _METHODS:
+            yield key, node
+        elif key not in _PATH_ITEM_KEYS and "responses" in node:
+            message = f'"{key}" is not a method that a path item can have'
+            findings.skipped(node.place, "unknown-method", message, "name a method, or use additionalOperations")
+    for key, node in item["additionalOperations"].items():
+        if TOKEN.fullmatch(key) and key.upper() != "CONNECT":
+            yield key, node
+        else:
+            findings.skipped(node.place, "unknown-method", f'"{key}" is not a method to call an API with', "rename it")
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a filter is matched against: an operation, a tool, or a request of a handler."""
+
+    names: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    method: str | None = None
+    """None where it is known only at run time, as is `path`."""
+    path: str | None = None
+    deprecated: bool = False
+    note: str = ""
+    """Where the method comes from, if not from a request."""
+
+    @classmethod
+    def of(cls, entry: Entry) -> Self:
+        origin = entry.origin
+        return cls((entry.name, entry.operation_id), entry.tags, origin.method, origin.path, entry.deprecated)
+
+    @property
+    def summary(self) -> str:
+        if self.note or (self.method and self.path):
+            return self.note or f"it can send {self.method} {self.path}"
+        return f"it can send a request whose {'path' if self.method else 'method'} is known only at run time"
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Globs, all of which must match. In a path `*` stays within a segment, and `**` does not."""
+
+    tag: str | None = None
+    path: str | None = None
+    method: str | None = None
+    operation: str | None = None
+    """Matches the tool's name or the operationId."""
+    deprecated: bool | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read `KEY:GLOB`, or several joined by commas. A bare glob is a path or a name. Raises ValueError."""
+        globs: dict[str, str] = {}
+        deprecated = None
+        for term in re.split(rf",\s*(?=(?:{'|'.join(_KEYS)}|deprecated):)", text):
+            key, colon, glob = term.partition(":")
+            if term.startswith("/") or not colon:
+                key, glob = "path" if term.startswith("/") else "name", term
+            if key == "deprecated" and glob in ("true", "false"):
+                deprecated = glob == "true"
+            elif key in _KEYS and glob:
+                globs[_KEYS[key]] = glob
+            else:
+                raise ValueError(f'"{term}" is not tag:GLOB, path:GLOB, method:GLOB, name:GLOB or deprecated:true')
+        return cls(**globs, deprecated=deprecated)
+
+    def __str__(self) -> str:
+        terms = vars(self) | {"deprecated": None if self.deprecated is None else str(self.deprecated).lower()}
+        return ",".join(f"{key}:{value}" for key, value in terms.items() if value is not None)
+
+    def matches(self, entry: Entry) -> bool:
+        return self.selects(Target.of(entry))
+
+    def selects(self, target: Target, *, if_unknown: bool = False) -> bool:
+        """Whether every term matches. `if_unknown` is the answer for a method or a path that the target lacks."""
+        methods, paths = ([] if each is None else [each] for each in (target.method, target.path))
+        return (
+            self.deprecated in (None, target.deprecated)
+            and _any_match(self.tag, target.tags, flags=re.IGNORECASE)
+            and _any_match(self.operation, target.names)
+            and (_any_match(self.method, methods, flags=re.IGNORECASE) or (if_unknown and not methods))
+            and (_any_match(self.path, paths, _PATH_WILDCARDS) or (if_unknown and not paths))
+        )
+
+
+def _any_match(
+    glob: str | None, texts: Sequence[str], wildcards: dict[str, str] = _TEXT_WILDCARDS, flags: int = 0
+) -> bool:
+    if glob is None:
+        return True
+    pieces = re.split(f"({'|'.join(map(re.escape, wildcards))})", glob)
+    pattern = "".join(wildcards.get(piece) or re.escape(piece) for piece in pieces)
+    return any(re.fullmatch(pattern, text, flags) for text in texts)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Admits what any `include` matches, or everything if there is none, unless an `exclude` matches it."""
+
+    include: Sequence[Filter] = ()
+    exclude: Sequence[Filter] = ()
+
+    def admits(self, entry: Entry) -> bool:
+        return self.selects(Target.of(entry))
+
+    def selects(self, target: Target) -> bool:
+        return self.includes(target) and not any(each.selects(target) for each in self.exclude)
+
+    def includes(self, target: Target) -> bool:
+        return not self.include or any(each.selects(target) for each in self.include)
+
+    def idle(self, entries: Sequence[Entry]) -> Iterator[Filter]:
+        """The filters that match none of `entries`."""
+        return (each for each in (*self.include, *self.exclude) if not any(map(each.matches, entries)))

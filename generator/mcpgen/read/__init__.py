@@ -1,1 +1,0 @@
-"""Turns files and URLs into trees of JSON values that know their place and can follow a `$ref`."""

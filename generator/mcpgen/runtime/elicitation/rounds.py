@@ -1,0 +1,86 @@
+"""Drives a call through its questions, in the way of the client's revision."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+from ..declarations import Json, JsonObject
+from ..errors import MISSING_CAPABILITY, RpcError, ToolError
+from ..protocol import jsonrpc
+from ..protocol.request import RpcRequest
+from ..settings import Settings
+from ..store.base import Store
+from ..store.vault import Vault
+from .dialogue import CallContext, Dialogue, Record, naming_writes
+from .relay import Relay
+from .request_state import RequestStates, account_digest
+
+T = TypeVar("T")
+
+
+class Progress:
+    def __init__(self, request: RpcRequest) -> None:
+        self._channel = request.channel
+        self._token = jsonrpc.as_id(request.meta.get("progressToken"))
+        self._reached = float("-inf")
+
+    async def report(self, progress: float, total: float | None, message: str | None) -> None:
+        # Progress must rise, also when a handler runs again from the top.
+        if self._token is None or not progress > self._reached:
+            return
+        self._reached = progress
+        params = {"progressToken": self._token, "progress": progress, "total": total, "message": message}
+        params = {key: value for key, value in params.items() if value is not None}
+        await self._channel.send(jsonrpc.notification("notifications/progress", params))
+
+    def finish(self) -> None:
+        self._token = None
+
+
+class Rounds:
+    def __init__(self, vault: Vault, store: Store, settings: Settings) -> None:
+        self._states = RequestStates(vault, store, account_digest(settings))
+        self.relay = Relay(vault, store)
+
+    async def run(
+        self, request: RpcRequest, subject: Json, work: Callable[[CallContext], Awaitable[T]]
+    ) -> T | JsonObject:
+        """What `work` gives, or an `input_required` result whose state holds only for this `subject`."""
+        progress = Progress(request)
+        try:
+            if request.modern:
+                return await self._one_round(request, subject, work, progress)
+            return await self._all_rounds(request, work, progress)
+        finally:
+            progress.finish()
+
+    async def _one_round(
+        self, request: RpcRequest, subject: Json, work: Callable[[CallContext], Awaitable[T]], progress: Progress
+    ) -> T | JsonObject:
+        caller, responses = request.channel.caller, request.mapping("inputResponses")
+        binding = [caller.id, request.method, subject]
+        resumed = request.params.get("requestState") is not None
+        record = await self._states.redeem(request.text("requestState"), binding) if resumed else Record()
+        dialogue = Dialogue(record, await request.capabilities(), responses)
+        if (outcome := await dialogue.run(partial(work, CallContext(caller, dialogue, progress.report)))) is not None:
+            return outcome
+        with naming_writes(record):
+            state = await self._states.issue(record, binding)
+        return {"resultType": "input_required", "inputRequests": record.asked, "requestState": state}
+
+    async def _all_rounds(
+        self, request: RpcRequest, work: Callable[[CallContext], Awaitable[T]], progress: Progress
+    ) -> T:
+        channel, record, capabilities = request.channel, Record(), await request.capabilities()
+        responses: JsonObject = {}
+        while True:
+            dialogue = Dialogue(record, capabilities, responses)
+            try:
+                outcome = await dialogue.run(partial(work, CallContext(channel.caller, dialogue, progress.report)))
+            except RpcError as error:
+                # The 2025 revisions have no code for this.
+                raise ToolError(error.message) if error.code == MISSING_CAPABILITY else error from None
+            if outcome is not None:
+                return outcome
+            with naming_writes(record):
+                responses = {key: await self.relay.ask(channel, q, record.seconds) for key, q in record.asked.items()}

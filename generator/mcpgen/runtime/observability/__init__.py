@@ -1,0 +1,1 @@
+"""Writes logs, the audit trail and telemetry."""

@@ -1,0 +1,63 @@
+"""One log line for each write: who, what and how it ended. Never an argument's value."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from ..caller import Caller
+from ..declarations import Handler, JsonObject, Operation
+from ..elicitation.dialogue import InputRequired
+from .logs import log_event
+from .tracing import trace_id
+
+log = logging.getLogger("mcp.audit")
+
+_ENDINGS: dict[type[BaseException], str] = {asyncio.CancelledError: "cancelled", InputRequired: "asked"}
+_handler: ContextVar[str] = ContextVar("handler", default="")
+"""The tool on whose behalf a write is made."""
+
+
+class _Line:
+    """Gives its fields, for the block to add its `outcome` or the reply's `status`, and logs them at the end."""
+
+    def __init__(self, event: str, fields: JsonObject) -> None:
+        self._event = event
+        self._fields = fields
+        self._start = time.monotonic()
+
+    def __enter__(self) -> JsonObject:
+        return self._fields
+
+    def __exit__(self, error: type[BaseException] | None, *_details: object) -> None:
+        fields = self._fields
+        if error:
+            fields["outcome"] = _ENDINGS.get(error, "failed")
+        elif "status" in fields:
+            fields["outcome"] = "ok" if fields["status"] < 400 else "error"
+        fields["ms"] = round((time.monotonic() - self._start) * 1000)
+        if trace := trace_id():
+            fields["trace_id"] = trace
+        log_event(log, self._event, fields)
+
+
+def api_write(operation: Operation, caller: Caller) -> _Line:
+    tool, path = _handler.get() or operation.name, operation.path.partition("?")[0]
+    return _Line("write", {"caller": caller.account, "tool": tool, "method": operation.method, "path": path})
+
+
+@contextmanager
+def handler_run(tool: Handler, caller: Caller) -> Iterator[JsonObject]:
+    """What a handler changes by itself cannot be seen, so each run of one that is not read-only has a line too."""
+    token = _handler.set(tool.name)
+    fields: JsonObject = {"caller": caller.account, "tool": tool.name}
+    try:
+        if tool.hints.read_only:
+            yield fields
+        else:
+            with _Line("handler", fields):
+                yield fields
+    finally:
+        _handler.reset(token)

@@ -1,0 +1,1 @@
+"""Finds and fetches the next page of a list."""

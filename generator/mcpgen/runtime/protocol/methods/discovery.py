@@ -1,0 +1,66 @@
+"""What the server says of itself: `server/discover`, and `initialize` for 2025 clients."""
+
+from ...content import without_empty
+from ...declarations import Cache, Handler, Json, JsonObject, Server
+from ...errors import INVALID_PARAMS, RpcError
+from ..request import TASKS, VERSION, VERSIONS_2025, RpcRequest
+
+
+def with_cache_hints(request: RpcRequest, result: JsonObject, cache: Cache, *, private: bool = False) -> JsonObject:
+    """`private` is for a result that depends on the caller, which no shared cache may keep."""
+    if request.modern:
+        result |= {"ttlMs": round(cache.ttl * 1000), "cacheScope": "private" if private else cache.scope}
+    return result
+
+
+def list_result(request: RpcRequest, key: str, entries: Json, cache: Cache, *, private: bool = False) -> JsonObject:
+    # One page holds everything, because most clients never ask for a second.
+    if request.params.get("cursor") is not None:
+        raise RpcError(INVALID_PARAMS, "Unknown cursor: this list has one page")
+    return with_cache_hints(request, {key: entries}, cache, private=private)
+
+
+def identity(server: Server) -> JsonObject:
+    return {"name": server.name, "version": server.version} | without_empty(title=server.title)
+
+
+def capabilities(server: Server, *, modern: bool) -> JsonObject:
+    """Exactly what is served. Only a handler can announce a change, and only to a client that can listen."""
+    live = modern and (
+        any(isinstance(tool, Handler) for tool in server.tools)
+        or any(resource.function for resource in server.resources)
+        or any(prompt.function for prompt in server.prompts)
+    )
+    declared = {"tools": without_empty(listChanged=live)}
+    if server.prompts:
+        declared["prompts"] = without_empty(listChanged=live)
+    if server.resources:
+        declared["resources"] = without_empty(listChanged=live, subscribe=live)
+    if server.prompts or server.resources:
+        declared["completions"] = {}
+    if modern and any(tool.task for tool in server.tools):
+        declared["extensions"] = {TASKS: {}}
+    return declared
+
+
+class Discovery:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._instructions = without_empty(instructions=server.instructions)
+        self.capabilities = capabilities(server, modern=True)
+
+    async def discover(self, request: RpcRequest) -> JsonObject:
+        result = {"supportedVersions": [VERSION, *VERSIONS_2025], "capabilities": self.capabilities}
+        return with_cache_hints(request, result | self._instructions, self._server.cache)
+
+    async def initialize(self, request: RpcRequest) -> JsonObject:
+        wanted = request.text("protocolVersion")
+        await request.channel.remember(request.mapping("capabilities"))
+        return {
+            "protocolVersion": wanted if wanted in VERSIONS_2025 else VERSIONS_2025[0],
+            "capabilities": capabilities(self._server, modern=False),
+            "serverInfo": identity(self._server),
+        } | self._instructions
+
+    async def ping(self, request: RpcRequest) -> JsonObject:
+        return {}

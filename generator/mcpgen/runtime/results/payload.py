@@ -1,0 +1,266 @@
+"""What a reply's body is: JSON, text in some charset, or bytes."""
+
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_BE, BOM_UTF32_LE
+from functools import cache
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Raw, Struct
+
+from ..declarations import Json
+from ..json_codec import STRING, encode, nests_deeper
+from ..offload import leave_loop
+from ..upstream.encoding.styles import essence
+from ..upstream.messages import Reply
+
+Path: TypeAlias = tuple[str | int, ...]
+
+MAX_DEPTH = 190
+MAX_DIGITS = 4000
+"""The official Python client takes 200 levels, the message's own included, and 4,300 digits."""
+MAX_VALUES = 8_000_000
+"""Taking JSON apart costs some 60 bytes of memory a value, however short it is."""
+
+LARGE = 1 << 20
+"""A larger reply is scanned in a worker process."""
+LARGE_TO_PARSE = 256 << 10
+"""A larger reply is parsed into values in a worker process."""
+
+_VALUE = msgspec.json.Decoder(Raw)
+_ITEMS = msgspec.json.Decoder(list[Raw])
+_MEMBERS = msgspec.json.Decoder(dict[str, Raw])
+
+_SAMPLED_DIGITS = re.compile(rb"[0-9]{8}")
+_LONG_NUMBER = re.compile(rb"(?<![0-9])[0-9]{%d}" % (MAX_DIGITS + 1))
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_LONE_SURROGATE = re.compile(rb"(?i)(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}")
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_STEP = rf'{_NAME}|"[^"\\\x00-\x1f]+"'
+_FIELDS = re.compile(rf"(?:{_STEP})(?:\.(?:{_STEP}))*")
+
+_UNLABELLED = frozenset({"", "application/octet-stream", "binary/octet-stream", "*/*"})
+_SEQUENCE = re.compile(r"ndjson|jsonl|json-?lines|json-seq|stream\+json|event-stream")
+_TEXTUAL = re.compile(r"^text/|[/+-](xml|yaml|toml|csv|sql|graphql|javascript|jwt|urlencoded|rfc822|pem-file|sh)$")
+_CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""")
+_XML_ENCODING = re.compile(rb"""<\?xml[^>]{0,40}encoding\s*=\s*["']([\w.:-]+)""")
+_BYTE_ORDER_MARKS = {BOM_UTF32_LE: "utf-32", BOM_UTF32_BE: "utf-32", BOM_UTF16_LE: "utf-16", BOM_UTF16_BE: "utf-16"}
+_OPENS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+
+
+class Document:
+    """Valid JSON on one line, as bytes and as text."""
+
+    __slots__ = ("_members", "_text", "data")
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self._text: str | None = None
+        self._members: dict[str, Raw] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return Document, (self.data,)
+
+    @property
+    def text(self) -> str:
+        if self._text is None:
+            self._text = self.data.decode()
+        return self._text
+
+    @property
+    def members(self) -> dict[str, Raw]:
+        if self._members is None:
+            self._members = members_of(self.data)
+        return self._members
+
+    def at(self, fields: tuple[str, ...]) -> bytes | Raw:
+        """Null where there is no such member."""
+        if not fields:
+            return self.data
+        value = self.members.get(fields[0], b"null")
+        for field in fields[1:]:
+            value = members_of(value).get(field, b"null")
+        return value
+
+
+def parse_document(data: bytes) -> Document:
+    """Raises ValueError where `data` is not JSON in UTF-8, and RecursionError or OverflowError where it is too much."""
+    if len(data) > MAX_VALUES and sum(map(data.count, b",[{")) > MAX_VALUES:
+        raise OverflowError
+    data = data.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\n")
+    try:
+        return _validated(data)
+    except msgspec.DecodeError:
+        if not _SURROGATE.search(data):
+            raise
+        if len(data) > LARGE_TO_PARSE:
+            leave_loop()
+        # JSON.stringify writes half a surrogate pair for a string that was cut inside an emoji. Clients refuse that.
+        return _validated(_LONE_SURROGATE.sub(lambda match: match[1] or rb"\ufffd", data))
+
+
+def _validated(data: bytes) -> Document:
+    if b"\n" in data or b"\r" in data:
+        data = compact(data)
+    else:
+        _VALUE.decode(data)
+    document = Document(data)
+    document.text  # noqa: B018 - Checks the UTF-8, which skipping over a string does not.
+    return document
+
+
+def compact(data: bytes) -> bytes:
+    return msgspec.json.format(data, indent=-1)
+
+
+def exceeds_client_limits(data: bytes) -> str | None:
+    """What in valid JSON would make a client drop the whole message."""
+    if len(data) <= 2 * MAX_DEPTH:
+        return None
+    if nests_deeper(data, MAX_DEPTH):
+        return f"nests over {MAX_DEPTH} levels"
+    if _SAMPLED_DIGITS.search(data[:: MAX_DIGITS // 8]) and _LONG_NUMBER.search(STRING.sub(b"", data)):
+        return f"has a number of over {MAX_DIGITS} digits"
+    return None
+
+
+def first_byte(value: bytes | Raw) -> bytes:
+    """The first byte, which tells a value's type."""
+    return bytes(memoryview(value)[:1])
+
+
+def items_of(array: bytes | Raw) -> list[Raw]:
+    return _ITEMS.decode(array)
+
+
+def members_of(value: bytes | Raw) -> dict[str, Raw]:
+    """Empty for anything but an object."""
+    return _MEMBERS.decode(value) if first_byte(value) == b"{" else {}
+
+
+def replace_member(value: bytes | Raw, fields: tuple[str, ...], new: Json) -> bytes:
+    """With `new` at `fields`, which must exist. UNSET removes the member."""
+    if not fields:
+        return encode(new)
+    members: dict[str, Json] = members_of(value)
+    if len(fields) == 1 and new is msgspec.UNSET:
+        del members[fields[0]]
+    else:
+        members[fields[0]] = Raw(replace_member(members[fields[0]], fields[1:], new))
+    return encode(members)
+
+
+@cache
+def leading_fields(expression: str) -> tuple[tuple[str, ...], str]:
+    """The plain fields that a declared JMESPath expression starts with, and the rest of it."""
+    match = _FIELDS.match(expression)
+    if not match:
+        return (), expression
+    return tuple(step.strip('"') for step in re.findall(_STEP, match[0])), expression[match.end() :]
+
+
+def expression_for(path: Path) -> str:
+    """The JMESPath expression that leads to `path`."""
+    return "".join(map(_step, path)).removeprefix(".") or "@"
+
+
+def _step(step: str | int) -> str:
+    if isinstance(step, int):
+        return f"[{step}]"
+    return "." + (step if re.fullmatch(_NAME, step) else encode(step).decode())
+
+
+class Text(Struct, frozen=True):
+    text: str
+    flaw: str = ""
+    """Why a body that claims to be JSON is not taken as such."""
+
+
+class Binary(Struct, frozen=True):
+    data: bytes
+    media_type: str
+    url: str
+
+
+Payload: TypeAlias = Document | Text | Binary
+
+
+def size_of(payload: Payload) -> int:
+    return len(payload.text if isinstance(payload, Text) else payload.data)
+
+
+def media_type_of(reply: Reply) -> str:
+    return essence(reply.headers.get("content-type", ""))
+
+
+def payload_of(reply: Reply, *, expect_json: bool = True) -> Payload | None:
+    """With `expect_json`, an object or an array is JSON whatever its label. Without, a file stays as it is."""
+    body = reply.body
+    if not body:
+        return None
+    media_type = media_type_of(reply)
+    if media_type != "application/json" and _SEQUENCE.search(media_type):
+        return Text(text_of(reply))
+    labelled = media_type.endswith(("/json", "+json", "-json")) or "json-1." in media_type
+    if labelled or (expect_json and _OPENS_JSON.match(body)):
+        try:
+            return _document(reply)
+        except (ValueError, RecursionError, OverflowError) as error:
+            if body.isspace():
+                return None
+            if labelled and not _CONTROL.search(body):
+                return Text(text_of(reply), _flaw(error))
+    if _is_text(reply, media_type):
+        return Text(text_of(reply))
+    return Binary(body, media_type or "application/octet-stream", reply.url)
+
+
+def text_of(reply: Reply) -> str:
+    try:
+        text = reply.body.decode(_charset(reply) or "utf-8", "replace")
+    except (LookupError, ValueError):
+        text = reply.body.decode(errors="replace")
+    return without_surrogates(text).removeprefix("\ufeff")
+
+
+def without_surrogates(text: str) -> str:
+    """Without lone surrogates, which no message can carry. Some codecs yield them."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _is_text(reply: Reply, media_type: str) -> bool:
+    if _TEXTUAL.search(media_type):
+        return b"\0" not in reply.body or (_charset(reply) or "").startswith(("utf-16", "utf-32"))
+    if media_type in _UNLABELLED or (media_type.startswith("application/") and _charset(reply)):
+        return not _CONTROL.search(reply.body) and reply.body.decode(errors="ignore").encode() == reply.body
+    return False
+
+
+def _charset(reply: Reply) -> str | None:
+    if mark := next(filter(reply.body.startswith, _BYTE_ORDER_MARKS), None):
+        return _BYTE_ORDER_MARKS[mark]
+    if declared := _CHARSET.search(reply.headers.get("content-type", "").lower()):
+        return declared[1]
+    prolog = _XML_ENCODING.match(reply.body)
+    return prolog[1].decode().lower() if prolog else None
+
+
+def _document(reply: Reply) -> Document:
+    try:
+        return parse_document(reply.body)
+    except ValueError:
+        # RFC 8259 allows UTF-8 alone, so another charset counts only where that fails.
+        if _charset(reply) in (None, "utf-8", "utf8"):
+            raise
+        return parse_document(text_of(reply).encode())
+
+
+def _flaw(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "nests too deeply"
+    if isinstance(error, OverflowError):
+        return f"holds over {MAX_VALUES:,} values"
+    if isinstance(error, UnicodeError):
+        return "is not valid UTF-8"
+    return f"is not valid JSON ({str(error).removeprefix('JSON is malformed: ')})"

@@ -1,0 +1,1 @@
+"""Serves MCP over HTTP and stdio, within limits, and shuts down in order."""

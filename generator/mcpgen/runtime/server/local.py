@@ -1,0 +1,41 @@
+"""What a call would send, without sending it."""
+
+from ..caller import LOCAL
+from ..content import ToolResult
+from ..declarations import JsonObject
+from ..errors import RpcError, ToolError
+from ..json_codec import decode
+from ..protocol import jsonrpc
+from ..protocol.request import PREFIX, VERSION
+from .service import Service
+from .stdio import StreamChannel
+
+
+class LocalClient:
+    def __init__(self, service: Service, capabilities: JsonObject | None = None) -> None:
+        """By default it declares that it can show forms and URLs."""
+        self._service = service
+        declared = {"elicitation": {"form": {}, "url": {}}} if capabilities is None else capabilities
+        self._meta = {PREFIX + "protocolVersion": VERSION, PREFIX + "clientCapabilities": declared}
+
+    async def request(self, method: str, params: JsonObject | None = None) -> JsonObject:
+        """The result, which may be `input_required`. Raises RpcError."""
+        data = jsonrpc.request(1, method, (params or {}) | {"_meta": self._meta})
+        response = await self._service.respond(data, StreamChannel(lambda message: None))
+        assert response
+        message = decode(response.body)
+        if "error" in message:
+            raise RpcError(**message["error"])
+        result: JsonObject = message["result"]
+        return result
+
+
+async def dry_run(service: Service, name: str, arguments: JsonObject) -> str | None:
+    """The whole request, secrets masked, or a handler's call. None where the catalog answers. Raises ToolError."""
+    routed = service.catalog.route(name, arguments, LOCAL)
+    if isinstance(routed, ToolResult):
+        return None
+    if routed is None and name not in service.catalog.tools:
+        raise ToolError(service.catalog.unknown(name, LOCAL))
+    job = await service.runner.check(*(routed or (service.catalog.tools[name], arguments)))
+    return (await service.runner.describe(job, LOCAL, show_fixed=True)).rstrip()

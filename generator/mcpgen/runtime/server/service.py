@@ -1,0 +1,209 @@
+"""One server's parts, put together behind one method that turns a message into its response."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeAlias
+
+import msgspec
+from msgspec import UNSET, Raw, Struct
+
+from ..auth.rate_limit import RateLimit
+from ..catalog.catalog import Catalog
+from ..content import ToolResult
+from ..declarations import JsonObject, Server
+from ..elicitation.rounds import Rounds
+from ..errors import FORBIDDEN, INTERNAL_ERROR, METHOD_NOT_FOUND, NOT_FOUND, RpcError, ToolError, internal_error
+from ..execution.executor import Executor
+from ..observability.observer import ObservedUpstreams, Observer
+from ..offload import compute
+from ..protocol import jsonrpc
+from ..protocol.methods.completion import complete
+from ..protocol.methods.discovery import Discovery, identity
+from ..protocol.methods.prompts import Prompts
+from ..protocol.methods.resources import Resources
+from ..protocol.methods.subscriptions import Subscriptions
+from ..protocol.methods.tools import Tools
+from ..protocol.request import BY_CLIENT, PREFIX, Channel, RpcRequest, validate_request
+from ..settings import Settings
+from ..store.choice import open_store
+from ..store.vault import Vault
+from .limits import Capacity
+
+if TYPE_CHECKING:
+    from ..tasks.extension import Tasks
+
+log = logging.getLogger("mcp")
+
+Method: TypeAlias = Callable[[RpcRequest], Awaitable[ToolResult | JsonObject]]
+_RequestKey: TypeAlias = tuple[str, str | None, str | int | None]
+"""A caller, its session and a request id."""
+
+
+class RpcResponse(Struct):
+    body: bytes
+    status: int = 200
+    headers: Mapping[str, str] | None = None
+
+
+class Service:
+    """Raises SettingError. Opens no connection or file until a request needs it."""
+
+    def __init__(self, server: Server, settings: Settings, handlers: ModuleType | None = None) -> None:
+        self.server = server
+        self.settings = settings
+        self.store = open_store(server.name, settings)
+        self._observer = Observer(server, settings)
+        self.upstreams = ObservedUpstreams(server, settings, self._observer)
+        self.vault = Vault([server.name, *self.upstreams.targets], settings.state_keys, self.store)
+        self.catalog = Catalog(server, settings)
+        self._discovery = Discovery(server)
+        self.subscriptions = Subscriptions(self._discovery.capabilities, self.store)
+        self.runner = Executor(server, settings, handlers, self.upstreams, self.vault, self.subscriptions.announce)
+        self._rounds = Rounds(self.vault, self.store, settings)
+        self._tasks = self._open_tasks() if "extensions" in self._discovery.capabilities else None
+        self._modern, self._legacy = self._methods()
+        self._meta = {PREFIX + "serverInfo": identity(server)}
+        self._encoded_meta = Raw(msgspec.json.encode(self._meta))
+        # Listen streams last for hours, and must not crowd out calls.
+        self._calls, self._streams = Capacity(settings.max_concurrency), Capacity(settings.max_concurrency)
+        self._cancellable: dict[_RequestKey, asyncio.Task[object]] = {}
+        # The cancellations that came while a worker parsed a large request, whose id was not yet known.
+        self._parsing: dict[object, set[_RequestKey]] = {}
+
+    async def respond(self, data: bytes, channel: Channel) -> RpcResponse | None:
+        """None for a message that takes no response."""
+        id, modern = None, True
+        try:
+            message, over_limit = await self._parse(data, channel)
+            id = jsonrpc.as_id(message.get("id"))
+            if over_limit:
+                raise over_limit
+            jsonrpc.check_envelope(message)
+            if id is None or "method" not in message:
+                await self._take_note(message, channel)
+                return None
+            request = validate_request(message, channel)
+            modern = request.modern
+            if (method := (self._modern if modern else self._legacy).get(request.method)) is None:
+                raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method[:100]}")
+            if modern:
+                channel.cancel_on_disconnect()
+            if self._observer.telemetry or "traceparent" in request.meta:
+                method = partial(self._observer.handle, method)
+            with self._streams if request.method == "subscriptions/listen" else self._calls:
+                result = await (method(request) if channel.session is None else self._cancellably(method, request))
+            return RpcResponse(jsonrpc.success(id, self._stamped(result) if modern else _for_2025(result)))
+        except RpcError as error:
+            refusal = error
+        except ToolError as error:
+            refusal = RpcError(INTERNAL_ERROR, str(error))
+        except Exception:
+            log.exception("A request failed")
+            refusal = internal_error()
+        # 2025 clients read a JSON-RPC error only from a 200, but act on these two statuses themselves.
+        status = refusal.status if modern or refusal.code in (FORBIDDEN, NOT_FOUND) else 200
+        return RpcResponse(jsonrpc.failure(id, refusal), status, refusal.headers)
+
+    def start(self) -> None:
+        """Begin what runs with no request to set it off."""
+        if self._tasks:
+            self._tasks.workers.start()
+
+    @property
+    def questions(self) -> list[asyncio.Future[JsonObject]]:
+        """Those that 2025 clients have yet to answer."""
+        return self._rounds.relay.awaited
+
+    def wind_down(self, patience: float = 0, *, spent: float = 0) -> None:
+        """End what would otherwise wait on a client for good, questions after `patience` seconds. Calls go on.
+
+        `spent` is what has passed of that time, and of the time that tasks have to finish.
+        """
+        self.subscriptions.close()
+        if self._tasks:
+            self._tasks.workers.wind_down(spent)
+        asyncio.get_running_loop().call_later(max(0, patience - spent), self._rounds.relay.close)
+
+    async def close(self) -> None:
+        if self._tasks:
+            await self._tasks.close()
+        await self.upstreams.close()
+        await self.store.close()
+        await self._observer.close()
+
+    def _open_tasks(self) -> "Tasks":
+        from ..tasks.extension import Tasks
+
+        return Tasks(self.server, self.settings, self.runner, self.vault, self.store, self.upstreams.targets)
+
+    def _methods(self) -> tuple[dict[str, Method], dict[str, Method]]:
+        server, declared = self.server, self._discovery.capabilities
+        rate = RateLimit(self.settings.rate_limit, self.store)
+        tools = Tools(server, self.catalog, self.runner, self._rounds, rate, self._tasks)
+        prompts = Prompts(server, self.runner, self._rounds, rate)
+        resources = Resources(server, self.settings, self.runner, self.upstreams, self._rounds, rate)
+        by_capability: dict[str, dict[str, Method]] = {
+            "tools": {"tools/list": tools.list, "tools/call": tools.call},
+            "prompts": {"prompts/list": prompts.list, "prompts/get": prompts.get},
+            "resources": {
+                "resources/list": resources.list,
+                "resources/templates/list": resources.templates,
+                "resources/read": resources.read,
+            },
+            "completions": {"completion/complete": partial(complete, prompts, resources, rate)},
+        }
+        both = {name: method for key in declared for name, method in by_capability.get(key, {}).items()}
+        modern = both | {"server/discover": self._discovery.discover}
+        if self._tasks:
+            modern |= self._tasks.methods
+        if declared["tools"].get("listChanged"):
+            modern["subscriptions/listen"] = partial(self.subscriptions.listen, resources.scopes_of)
+        return modern, both | {"initialize": self._discovery.initialize, "ping": self._discovery.ping}
+
+    async def _parse(self, data: bytes, channel: Channel) -> tuple[JsonObject, RpcError | None]:
+        cancelled = self._parsing[task := asyncio.current_task()] = set()
+        try:
+            message, over_limit = await compute(jsonrpc.parse, data, self.settings.max_depth)
+        finally:
+            del self._parsing[task]
+        if task and cancelled and (channel.caller.id, channel.session, jsonrpc.as_id(message.get("id"))) in cancelled:
+            task.cancel(BY_CLIENT)
+            await asyncio.sleep(0)
+        return message, over_limit
+
+    async def _take_note(self, message: JsonObject, channel: Channel) -> None:
+        match message:
+            case {"method": "notifications/cancelled", "params": {"requestId": id}} if channel.session is not None:
+                if task := self._cancellable.get(key := (channel.caller.id, channel.session, jsonrpc.as_id(id))):
+                    task.cancel(BY_CLIENT)
+                for cancelled in self._parsing.values():
+                    cancelled.add(key)
+            case _ if jsonrpc.is_response(message):
+                await self._rounds.relay.deliver(channel, message)
+
+    async def _cancellably(self, method: Method, request: RpcRequest) -> ToolResult | JsonObject:
+        task, channel = asyncio.current_task(), request.channel
+        assert task and channel.session is not None
+        self._cancellable[key := (channel.caller.id, channel.session, request.id)] = task
+        try:
+            return await method(request)
+        finally:
+            self._cancellable.pop(key, None)
+
+    def _stamped(self, result: ToolResult | JsonObject) -> object:
+        if isinstance(result, ToolResult):
+            result.result_type, result.meta = "complete", self._encoded_meta
+            return result
+        return {"resultType": "complete", **result, "_meta": result.get("_meta", {}) | self._meta}
+
+
+def _for_2025(result: ToolResult | JsonObject) -> object:
+    """Before 2026, structuredContent had to be an object."""
+    if isinstance(result, ToolResult):
+        value = result.structured
+        if not (memoryview(value)[0] == ord("{") if isinstance(value, Raw) else isinstance(value, dict)):
+            result.structured = UNSET
+    return result

@@ -1,0 +1,1 @@
+"""Encodes a call's arguments as an HTTP request, with no I/O."""
