@@ -42,7 +42,8 @@ def test_the_bytes_depend_on_neither_place_locale_seed_order_nor_mcpgens_line_en
             (checkout / "generator" / path).write_bytes(data.replace(b"\n", b"\r\n"))
     for path, data in contents(shutil.copytree(ROOT / "templates", checkout / "templates")).items():
         (checkout / "templates" / path).write_bytes(data.replace(b"\n", b"\r\n"))
-    shutil.copy(ROOT / "pyproject.toml", checkout)
+    for name in ("pyproject.toml", "LICENSE"):
+        (checkout / name).write_bytes((ROOT / name).read_bytes().replace(b"\n", b"\r\n"))
     elsewhere = spec(tmp_path / "else where", reversed(range(50))).parent
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "TZ": "Pacific/Kiritimati"}
     env = clean_env(PYTHONHASHSEED="7", PYTHONPATH=str(checkout / "generator"), **locale)

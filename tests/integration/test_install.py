@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from mcpgen.runtime import __version__
 from support.client import Client
 from support.servers import clean_env, free_port, listening
 from support.shared import ROOT
@@ -54,12 +55,15 @@ def git_url(source):
 def test_an_installed_mcpgen_builds_a_server_that_stands_alone(package, source, tmp_path, upstream):
     compiler = install(package(source), tmp_path / "compiler")
     shutil.rmtree(source)
+    assert next((tmp_path / "compiler").rglob("mcpgen-*.dist-info")).name == f"mcpgen-{__version__}.dist-info"
     spec = shutil.copy(ROOT / "specs/bookshop.yaml", tmp_path)
     run(compiler / "mcpgen", "build", spec, "-o", "out", cwd=tmp_path)
     run(sys.executable, "-m", "mcpgen", "build", spec, "-o", "out", "--check", cwd=tmp_path)
 
     server = install(f"{tmp_path / 'out'}[test]", tmp_path / "server")
     run(server / "python", "-c", "import importlib.util as u; assert not u.find_spec('mcpgen')", cwd=tmp_path)
+    (license,) = (tmp_path / "server").glob("lib/*/site-packages/bookshop/_runtime/LICENSE")
+    assert license.read_text() == (ROOT / "LICENSE").read_text()
     run(server / "pytest", "-q", cwd=tmp_path / "out")
     run(compiler / "mcpgen", "build", spec, "-o", "out", "--check", cwd=tmp_path)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..model import Project
+from ..runtime import __version__
 from ..runtime.declarations import Server
 from .manual import Manual, manual
 from .modules import Module, Tag, declare, server_module, tag_modules
@@ -18,6 +19,7 @@ class Context:
     """The package's name."""
     source: str
     """The spec's file name."""
+    mcpgen_version: str
     server: Server
     has_handlers: bool
     tags: tuple[Tag, ...]
@@ -34,6 +36,7 @@ def context(project: Project) -> Context:
     return Context(
         name=server.name,
         source=project.source,
+        mcpgen_version=__version__,
         server=server,
         has_handlers=project.handlers is not None,
         tags=tag_modules(server.tools),

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from ..diagnostics import Place, SpecError
+from ..runtime import __version__
 
 LOCK = "mcpgen.lock"
 _FORMAT = 2
@@ -33,7 +34,9 @@ class BuildOptions(msgspec.Struct, frozen=True, omit_defaults=True):
 NO_OPTIONS = BuildOptions()
 
 
-class Lock(_Versioned, frozen=True, omit_defaults=True):
+class Lock(_Versioned, frozen=True, omit_defaults=True, kw_only=True):
+    mcpgen: str = ""
+    """The version that wrote the files. Empty in format 1."""
     files: dict[str, str]
     """The digest of each file, by path."""
     pending: dict[str, str] = {}
@@ -44,7 +47,7 @@ class Lock(_Versioned, frozen=True, omit_defaults=True):
     def of(
         cls, files: dict[str, str], pending: dict[str, str] | None = None, options: BuildOptions = NO_OPTIONS
     ) -> "Lock":
-        return cls(_FORMAT, files, pending or {}, options)
+        return cls(_FORMAT, mcpgen=__version__, files=files, pending=pending or {}, options=options)
 
     def vouches_for(self, path: str, digest: str) -> bool:
         return digest in (self.files.get(path), self.pending.get(path))

@@ -15,6 +15,7 @@ _HOME = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parents[1]
 RUNTIME = _PACKAGE / "runtime"
 TEMPLATES = _HOME / "templates"
 PYPROJECT = _HOME / "pyproject.toml"
+LICENSE = _HOME / "LICENSE"
 
 _RUNTIME = {
     "cryptography",

@@ -15,7 +15,7 @@ from ..model import Project
 from ..runtime.declarations import File
 from .context import context
 from .lock import with_line_feeds
-from .packaging import RUNTIME
+from .packaging import LICENSE, RUNTIME
 from .templates import files_under, render_templates
 
 _RUNTIME = "mcpgen.runtime"
@@ -115,7 +115,8 @@ def _refusal(handlers: File, position: tuple[int, int], message: str, help: str)
 def render(project: Project, templates: Path | None = None) -> dict[str, bytes]:
     """By POSIX path from the output folder. `templates` overrides the manifest's and the built-in ones."""
     view = context(project)
-    package = {f"_runtime/{path}": with_line_feeds(file.read_bytes()) for path, file in files_under(RUNTIME).items()}
+    runtime = files_under(RUNTIME) | {"LICENSE": LICENSE}
+    package = {f"_runtime/{path}": with_line_feeds(file.read_bytes()) for path, file in runtime.items()}
     for module in view.modules.values():
         package.update(module.files)
     for tag in view.tags:
