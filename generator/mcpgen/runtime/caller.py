@@ -7,22 +7,22 @@ from typing import TypeAlias
 from msgspec import Struct
 
 
-class _Secret(Struct, frozen=True, tag=True):
+class _Secret(Struct, frozen=True):
     text: str
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(...)"
 
 
-class Credential(_Secret, frozen=True):
+class Credential(_Secret, frozen=True, tag="Credential"):
     """The caller's own credential for an API."""
 
 
-class SubjectToken(_Secret, frozen=True):
+class SubjectToken(_Secret, frozen=True, tag="Subject"):
     """The token presented to this server. It goes to the authorization server, in exchange for the API's."""
 
 
-class MissingCredential(Struct, frozen=True, tag=True):
+class MissingCredential(Struct, frozen=True, tag="Lacking"):
     """The caller must act as itself at an API, and has nothing to do that with."""
 
     reason: str
@@ -30,6 +30,7 @@ class MissingCredential(Struct, frozen=True, tag=True):
 
 
 UpstreamAuth: TypeAlias = Credential | SubjectToken | MissingCredential
+"""How a caller authenticates to one API. Tasks store it, so the tags are part of the store's format."""
 
 
 class Caller(Struct, frozen=True):
