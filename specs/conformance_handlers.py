@@ -5,15 +5,7 @@ import base64
 import io
 import wave
 
-from mcpgen.runtime.handler import Block
-from mcpgen.runtime.handler import Context
-from mcpgen.runtime.handler import Json
-from mcpgen.runtime.handler import ToolError
-from mcpgen.runtime.handler import audio
-from mcpgen.runtime.handler import embedded
-from mcpgen.runtime.handler import form
-from mcpgen.runtime.handler import image
-from mcpgen.runtime.handler import text
+from mcpgen.runtime.handler import Block, Context, Json, ToolError, audio, embedded, form, image, text
 
 RED_PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"

@@ -3,10 +3,7 @@
 import asyncio
 import base64
 
-from mcpgen.runtime.handler import Context
-from mcpgen.runtime.handler import Json
-from mcpgen.runtime.handler import ToolError
-from mcpgen.runtime.handler import UpstreamError
+from mcpgen.runtime.handler import Context, Json, ToolError, UpstreamError
 
 
 async def read_issue(ctx: Context, owner: str, repo: str, number: int) -> Json:

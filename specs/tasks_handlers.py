@@ -3,11 +3,7 @@
 import asyncio
 import math
 
-from mcpgen.runtime.handler import Context
-from mcpgen.runtime.handler import Json
-from mcpgen.runtime.handler import RpcError
-from mcpgen.runtime.handler import ToolError
-from mcpgen.runtime.handler import form
+from mcpgen.runtime.handler import Context, Json, RpcError, ToolError, form
 
 
 async def greet(ctx: Context, name: str) -> str:

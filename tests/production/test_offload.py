@@ -168,7 +168,7 @@ def test_a_costly_selection_or_pick_runs_in_a_worker(start, upstream, offloaded)
     client = start(with_tools(replace(GET_PET, name="picked", pick="[].abs(abs(id))")))
     assert client.call("picked", {"id": 1})["structuredContent"] == list(range(9000))
     assert client.call("getPet", {"id": 1, "_select": "[].abs(abs(id))"})["structuredContent"] == list(range(9000))
-    assert offloaded == ["format_result", "format_result"]
+    assert offloaded == ["format_reply", "format_reply"]
 
 
 def test_a_large_reply_is_read_in_a_worker(start, upstream, offloaded):

@@ -10,8 +10,7 @@ from mcpgen.runtime.caller import LOCAL
 from mcpgen.runtime.content import error_result
 from mcpgen.runtime.declarations import READS, WRITES, Api, Operation, QueryParam, Server
 from mcpgen.runtime.errors import ToolError
-from mcpgen.runtime.execution.executor import page_result, whole_payload
-from mcpgen.runtime.paging.pager import Pager
+from mcpgen.runtime.execution.executor import Executor
 from mcpgen.runtime.results.formatting import handler_value, raw_value
 from mcpgen.runtime.results.selection import parse_selection
 from mcpgen.runtime.settings import Settings
@@ -68,10 +67,14 @@ def drive(upstream):
         settings = Settings.read(environ or {})
 
         async def run():
-            upstreams = Upstreams(Server(name="s", apis=(Api(base_url=upstream.url),), tools=(operation,)), settings)
+            server = Server(name="s", apis=(Api(base_url=upstream.url),), tools=(operation,))
+            upstreams, vault = (
+                Upstreams(server, settings),
+                Vault(["s"], ["0123456789abcdef"], open_store("s", settings)),
+            )
             try:
-                pager = Pager(upstreams, Vault(["s"], ["0123456789abcdef"], open_store("s", settings)), settings)
-                return await action(pager, settings, operation, upstreams.prepare(operation, arguments))
+                executor = Executor(server, settings, None, upstreams, vault, None)
+                return await action(executor, await executor.build(operation, arguments))
             finally:
                 await upstreams.close()
 
@@ -83,10 +86,9 @@ def drive(upstream):
 @pytest.fixture
 def call(drive):
     def call(select=None, arguments=None, budget=None, **fields):
-        async def action(pager, settings, operation, request):
-            selection = parse_selection(select)
-            page = await pager.first(operation, LOCAL, arguments or {}, request)
-            return await page_result(pager, settings, operation, page, LOCAL, selection)
+        async def action(executor, call):
+            call.selection = parse_selection(select)
+            return await executor.run(call, LOCAL)
 
         if budget:
             fields["environ"] = {"MCP_RESULT_BUDGET": str(budget)}
@@ -101,9 +103,8 @@ def call(drive):
 
 @pytest.fixture
 def value(drive):
-    async def action(pager, settings, operation, request):
-        page = await pager.first(operation, LOCAL, {}, request)
-        value = raw_value(await whole_payload(pager, operation, page, LOCAL))
+    async def action(executor, call):
+        value = raw_value(await executor.read_all(*await executor.fetch(call, LOCAL), LOCAL))
         return await handler_value(value) if isinstance(value, msgspec.Raw) else value
 
     return lambda **fields: drive(action, {}, **fields)

@@ -262,6 +262,6 @@ def test_a_fault_in_the_server_after_a_tasks_write_says_so(start, monkeypatch):
     async def exhausted(*args):
         raise MemoryError
 
-    monkeypatch.setattr(Executor, "perform", exhausted)
+    monkeypatch.setattr(Executor, "run", exhausted)
     client = start(ADDING)
     assert "may have been done" in client.until(client.begin("addPet", REX), "failed")["error"]["message"]

@@ -25,6 +25,7 @@ from .store.vault import Vault
 
 __all__ = [
     "Block",
+    "Caller",
     "Context",
     "Json",
     "RpcError",
@@ -67,11 +68,11 @@ class HandlerHost(Protocol):
     confirms: bool
     announce: Callable[[str], Awaitable[None]]
 
-    async def call(self, name: str, arguments: JsonObject, call: CallContext) -> Json: ...
+    async def call_tool(self, name: str, arguments: JsonObject, context: CallContext) -> Json: ...
 
-    async def request(self, api: str, request: AdhocRequest, call: CallContext) -> Json: ...
+    async def call_api(self, api: str, request: AdhocRequest, context: CallContext) -> Json: ...
 
-    async def once(self, function: partial[Json], call: CallContext) -> Json: ...
+    async def call_once(self, function: partial[Json], context: CallContext) -> Json: ...
 
 
 class Context:
@@ -104,7 +105,7 @@ class Context:
 
     async def call(self, tool: str, arguments: Mapping[str, Json] | None = None, /, **more: Json) -> Json:
         """Run a tool under its own checks, and give its reply as a Python value. Raises ToolError."""
-        return await self._host.call(tool, {**(arguments or {}), **more}, self._call)
+        return await self._host.call_tool(tool, {**(arguments or {}), **more}, self._call)
 
     async def request(
         self,
@@ -120,11 +121,11 @@ class Context:
     ) -> Json:
         """Call an API with the server's credentials. `params` fill the `{placeholders}` of `path`, safely."""
         request = AdhocRequest(method.upper(), path, params or {}, query or {}, headers or {}, json)
-        return await self._host.request(api, request, self._call)
+        return await self._host.call_api(api, request, self._call)
 
     async def once(self, function: Callable[..., Json], /, *args: Any, **kwargs: Any) -> Json:
         """Run a side effect of your own in one round only. Gives its result as JSON, or raises ToolError."""
-        return await self._host.once(partial(function, *args, **kwargs), self._call)
+        return await self._host.call_once(partial(function, *args, **kwargs), self._call)
 
     async def confirm(self, message: str, *, covers: str | Iterable[str] = ()) -> bool:
         """Ask yes or no. After a yes, this branch runs the destructive tools in `covers` without asking again."""

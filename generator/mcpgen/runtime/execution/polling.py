@@ -16,15 +16,14 @@ from ..errors import ToolError
 from ..json_codec import decode
 from ..masking import mask_text
 from ..offload import compute, is_heavy, leave_loop
-from ..paging.pager import get_page
 from ..results.expressions import ExpressionError, search
 from ..results.formatting import apply_pick
 from ..results.payload import Binary, Document, Payload, first_byte
-from ..results.reply import MAX_ERROR_BODY, MAX_PAGE, Page, UpstreamError, absolute, read_reply
+from ..results.reply import MAX_ERROR_BODY, MAX_PAGE, Page, UpstreamError, absolute, read_page, read_reply
 from ..results.truncation import truncate_text
 from ..upstream.encoding.builder import PLACEHOLDER
 from ..upstream.messages import UpstreamRequest
-from ..upstream.sender import Upstreams, retry_seconds
+from ..upstream.sender import Send, Upstreams, retry_seconds
 
 _POINTERS = ("operation-location", "location", "content-location")
 
@@ -120,8 +119,9 @@ def _plain(name: str) -> str:
 
 
 class Polling:
-    def __init__(self, upstreams: Upstreams, pollers: Mapping[str, Operation], limit: float) -> None:
+    def __init__(self, upstreams: Upstreams, send: Send, pollers: Mapping[str, Operation], limit: float) -> None:
         self._upstreams = upstreams
+        self._send = send
         self._pollers = pollers
         self._limit = limit
 
@@ -141,7 +141,7 @@ class Polling:
         assert isinstance(poll, Poll)
         poller, pause = self._pollers[poll.operation], 0.0
         if (asking := call.poll if call else None) is None:
-            first = await get_page(self._upstreams, tool, caller, arguments, request)
+            first = await read_page(tool, arguments, request, await self._send(tool, request, caller))
             if (asking := await self._locate(tool, poll, poller, first)) is None:
                 return tool, first
             pause = retry_seconds(first.reply.headers.get("retry-after"))
@@ -185,7 +185,7 @@ class Polling:
             await asyncio.sleep(pause)
             asked_for = 0.0
             try:
-                reply = await self._upstreams.send(poller, request, caller)
+                reply = await self._send(poller, request, caller)
                 asked_for = retry_seconds(reply.headers.get("retry-after"))
                 page = Page({}, request, reply, await read_reply(reply, reads=True, expect_json=True))
                 if await compute(_has_ended, poll, page):

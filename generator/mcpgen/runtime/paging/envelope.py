@@ -56,33 +56,10 @@ _HEADER = re.compile(r"(?:x-(?:wp-|pagination-)?|pagination-)(.+)|(total-count|n
 _LIKE_A_TOKEN = re.compile(r"(?!prev|.*sync).*(token|next|page|cursor|marker|continu)")
 _CONTENT_RANGE = re.compile(r"(?!bytes)(?:\w+ )?[0-9]+-[0-9]+/([0-9]+)")
 _EMPTY = re.compile(rb"\[\s*\]")
-_SIGNS = (b"next", b"more", b'"total', b'count"', b'last"', b"continu", b"truncated")
-_SAMPLE = 4096
-
-
-def may_be_page(page: Page) -> bool:
-    """Rule out most replies cheaply, for a tool that shows no sign of paging."""
-    headers, payload = page.reply.headers, page.payload
-    if "link" in headers:
-        return True
-    if not isinstance(payload, Document):
-        return False
-    data = payload.data
-    if data[:1] == b"[":
-        return any(map(headers.__contains__, ("x-total-count", "x-total", "x-next-page", "content-range")))
-    if (start := data.find(b"[")) < 0:
-        return False
-    # An envelope's own members come before its lists or after them.
-    sample = data if len(data) <= 2 * _SAMPLE else data[: min(start + 256, _SAMPLE)] + data[-_SAMPLE:]
-    if "x-total-count" not in headers and not any(map(sample.lower().__contains__, _SIGNS)):
-        return False
-    # Many records have a count or a total, and only a member for the next page could make one of them a page.
-    members = payload.members
-    return len(members) <= MAX_MEMBERS and ("id" not in members or any(map(_tells_of_next, map(normalized, members))))
 
 
 @lru_cache(1024)
-def _tells_of_next(name: str) -> bool:
+def tells_of_next(name: str) -> bool:
     return bool(name in (*MORE, "islast") or "next" in name or METADATA.fullmatch(name) or NEXT_CURSOR.fullmatch(name))
 
 

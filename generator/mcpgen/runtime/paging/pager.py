@@ -12,13 +12,13 @@ from ..json_codec import decode, encode
 from ..offload import compute, leave_loop
 from ..results.formatting import apply_pick
 from ..results.payload import LARGE, Document, Payload, members_of, size_of
-from ..results.reply import Page, UpstreamError, cause_of, describe_unusable_reply, read_reply
+from ..results.reply import MergedPages, Page, UpstreamError, read_page
 from ..settings import Settings
 from ..store.base import StoreError
 from ..store.vault import Vault, compute_digest, digest
-from ..upstream.messages import Reply, UpstreamRequest
-from ..upstream.sender import Upstreams
-from .envelope import METADATA, Envelope, Fields, may_be_page, read_envelope
+from ..upstream.messages import Reply
+from ..upstream.sender import Send, Upstreams
+from .envelope import MAX_MEMBERS, METADATA, Envelope, Fields, read_envelope, tells_of_next
 from .next_page import Listing, NextPage, Position, request_for
 from .page_arguments import PAGE, PageArguments, normalized, page_arguments
 
@@ -30,38 +30,8 @@ MAX_POSITIONS = 4096
 _FULL = "no more fit in a result"
 _REPEATED = "the API gave a page again"
 _PAST_THE_END = (404, 416)
-
-
-async def get_page(
-    upstreams: Upstreams, operation: Operation, caller: Caller, arguments: JsonObject, request: UpstreamRequest
-) -> Page:
-    """Send a request and parse its reply. Raises ToolError for a failed exchange or an error status."""
-    reply = await upstreams.send(operation, request, caller)
-    try:
-        payload = await read_reply(reply, reads=operation.hints.read_only, expect_json=_expects_json(operation))
-        return Page(arguments, request, reply, payload)
-    except UpstreamError:
-        raise
-    except Exception as error:
-        raise ToolError(describe_unusable_reply(operation, reply, cause_of(error))) from None
-
-
-def _expects_json(operation: Operation) -> bool:
-    accept = operation.accept or "*/*"
-    return "json" in accept or "*/*" in accept or bool(operation.pick or operation.paginate or operation.output)
-
-
-class MergedPages(Struct, frozen=True):
-    payload: Payload | None
-    notes: list[str]
-    failure: ToolError | None = None
-    """Why a page after the first is missing."""
-    cursor: tuple[str, ...] = ()
-    """Where the payload holds the way to the next page, which a result that is cut leaves out."""
-    page: JsonObject = {}
-    """The arguments that chose this page, which a note on the rest of a cut result must repeat."""
-    repeatable: bool = False
-    """The call only lists, even if it is a POST."""
+_SIGNS = (b"next", b"more", b'"total', b'count"', b'last"', b"continu", b"truncated")
+_SAMPLE = 4096
 
 
 class _Token(Struct, frozen=True, array_like=True):
@@ -86,20 +56,17 @@ class _TokenPage(Page, frozen=True):
 class Pager:
     """Fetches the pages of a call."""
 
-    def __init__(self, upstreams: Upstreams, vault: Vault, settings: Settings) -> None:
+    def __init__(self, upstreams: Upstreams, send: Send, vault: Vault, settings: Settings) -> None:
         self._upstreams = upstreams
+        self._send = send
         self._vault = vault
         self._settings = settings
         self._arguments: dict[str, tuple[Operation, PageArguments]] = {}
         # A note with plain arguments has no room for a position. Without one, a page may not know that it is the last.
         self._positions: OrderedDict[str, Position] = OrderedDict()
 
-    async def first(
-        self, operation: Operation, caller: Caller, arguments: JsonObject, request: UpstreamRequest, token: Json = None
-    ) -> Page:
-        """Fetch the page that the arguments ask for. `token` is the caller's `mcp_page`."""
-        if token is None or token == "":
-            return await get_page(self._upstreams, operation, caller, arguments, request)
+    async def resume(self, operation: Operation, caller: Caller, arguments: JsonObject, token: Json) -> Page:
+        """Fetch the page that the caller's `mcp_page` stands for."""
         opened = await self._open(operation, caller, arguments, token)
         arguments = {key: value for key, value in arguments.items() if key not in opened.arguments}
         arguments |= {key: value for key, value in opened.arguments.items() if value is not None}
@@ -110,9 +77,9 @@ class Pager:
 
     async def gather(self, operation: Operation, caller: Caller, first: Page) -> MergedPages:
         """Merge `first` and the pages after it for a client, within the result budget."""
-        names = self._names(operation)
         if not self._may_be_page(operation, first):
             return MergedPages(first.payload, [])
+        names = self._names(operation)
         if isinstance(first, _TokenPage):
             position: Position | None = first.token.position
         else:
@@ -165,8 +132,10 @@ class Pager:
 
     def _may_be_page(self, operation: Operation, page: Page) -> bool:
         names = self._names(operation)
-        declared = operation.paginate or (names.repeatable and (names.positions or names.size or names.after))
-        return bool(declared or isinstance(page, _TokenPage) or may_be_page(page))
+        declared = operation.paginate or (
+            names.repeatable and (names.page or names.offset or names.cursor or names.size or names.after)
+        )
+        return bool(declared or isinstance(page, _TokenPage) or _looks_like_page(page))
 
     def _names(self, operation: Operation) -> PageArguments:
         entry = self._arguments.get(operation.name)
@@ -192,7 +161,9 @@ class Pager:
     async def _fetch(self, operation: Operation, caller: Caller, following: NextPage) -> Page:
         request, position = request_for(self._upstreams, operation, following), following.position
         try:
-            page = await get_page(self._upstreams, operation, caller, following.arguments, request)
+            page = await read_page(
+                operation, following.arguments, request, await self._send(operation, request, caller)
+            )
         except UpstreamError as error:
             if not (position.guessed and error.status in _PAST_THE_END):
                 raise
@@ -381,6 +352,27 @@ class _Walk:
         for fields, array in listing.envelope.arrays.items():
             if fields == listing.envelope.fields or self._first.envelope.ambiguous:
                 self._lists.setdefault(fields, []).append(bytes(memoryview(array)[1:-1]))
+
+
+def _looks_like_page(page: Page) -> bool:
+    """Rule out most replies cheaply, for a tool that shows no sign of paging."""
+    headers, payload = page.reply.headers, page.payload
+    if "link" in headers:
+        return True
+    if not isinstance(payload, Document):
+        return False
+    data = payload.data
+    if data[:1] == b"[":
+        return any(map(headers.__contains__, ("x-total-count", "x-total", "x-next-page", "content-range")))
+    if (start := data.find(b"[")) < 0:
+        return False
+    # An envelope's own members come before its lists or after them.
+    sample = data if len(data) <= 2 * _SAMPLE else data[: min(start + 256, _SAMPLE)] + data[-_SAMPLE:]
+    if "x-total-count" not in headers and not any(map(sample.lower().__contains__, _SIGNS)):
+        return False
+    # Many records have a count or a total, and only a member for the next page could make one of them a page.
+    members = payload.members
+    return len(members) <= MAX_MEMBERS and ("id" not in members or any(map(tells_of_next, map(normalized, members))))
 
 
 def _merge(last: Document, lists: dict[Fields, list[bytes]], ambiguous: bool) -> Document:

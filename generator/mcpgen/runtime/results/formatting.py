@@ -17,6 +17,7 @@ from ..json_codec import decode, decode_for_handler, encode
 from ..masking import REDACTED, Secrets, holds_secret, mask, mask_text, mask_value
 from ..offload import compute, leave_loop
 from ..settings import Settings
+from ..upstream.messages import Reply
 from .payload import (
     LARGE,
     LARGE_TO_PARSE,
@@ -33,6 +34,7 @@ from .payload import (
     size_of,
     without_surrogates,
 )
+from .reply import MergedPages, cause_of, describe_empty_reply, describe_unusable_reply, status_notes
 from .selection import SELECT
 from .truncation import (
     Omission,
@@ -64,7 +66,7 @@ def json_result(document: Document, budget: int, recourse: TruncationHints, note
     if trait := exceeds_client_limits(document.data):
         notes = [f"This JSON comes as text only: it {trait}, which clients refuse.", *notes]
         return with_notes(ToolResult([content.text(document.text)]), notes)
-    return with_notes(ToolResult([content.text(document.text)], Raw(document.data)), notes)
+    return with_notes(ToolResult([{"type": "text", "text": document.text}], Raw(document.data)), notes)
 
 
 def text_result(payload: Text, budget: int, recourse: TruncationHints, notes: Sequence[str]) -> ToolResult:
@@ -139,7 +141,7 @@ def mask_payload(secrets: Secrets, payload: Payload) -> tuple[Payload, list[str]
         return Text(data.decode(errors="replace"), "holds a credential outside a string"), [MASKED]
 
 
-def apply_selection(selection: "Selection", payload: Payload, *, repeatable: bool) -> tuple[Payload, list[str]]:
+def apply_selection(selection: "Selection", payload: Payload, repeatable: bool) -> tuple[Payload, list[str]]:
     """What is selected, and any note. A call that cannot be repeated gets its whole reply where the selection fails."""
     from .expressions import ExpressionError
 
@@ -203,27 +205,40 @@ def _keys(value: bytes | Raw, depth: int) -> str:
     return "{" + ", ".join([*keys, "…"] if len(members) > MAX_KEYS else keys) + "}"
 
 
-def format_result(
-    settings: Settings,
-    operation: Operation,
-    secrets: Secrets,
-    payload: Payload,
-    selection: "Selection | None",
-    recourse: TruncationHints,
-    paging: list[str],
+def format_reply(
+    settings: Settings, operation: Operation, reply: Reply, pages: MergedPages, selection: "Selection | None"
 ) -> ToolResult:
-    if size_of(payload) > LARGE:
+    """Make a client's result of a successful reply: pick, mask, select, and fit the budget."""
+    secrets = reply.secrets
+    paging = pages.notes and mask_value(secrets, pages.notes)
+    if pages.payload is None:
+        return with_notes(ToolResult([text(describe_empty_reply(operation, reply))]), paging)
+    if size_of(pages.payload) > LARGE:
         leave_loop()
-    # Masked first, as a selection or a cut could take a secret apart.
-    payload, notes = mask_payload(secrets, apply_pick(operation, payload))
+    reads = operation.hints.read_only or pages.repeatable
+    expression = selection.expression if selection else None
+    recourse = TruncationHints(
+        reads, not reads, expression, pages.cursor, pages.page and mask_value(secrets, pages.page)
+    )
+    # Masked first, as a selection or truncation could take a secret apart.
+    payload, notes = mask_payload(secrets, apply_pick(operation, pages.payload))
     if selection:
-        payload, remarks = apply_selection(selection, payload, repeatable=recourse.repeatable)
+        payload, remarks = apply_selection(selection, payload, reads)
         notes += remarks
+    if reply.status != 200:
+        notes += status_notes(reply)
     if isinstance(payload, Document):
         return with_notes(json_result(payload, settings.result_budget, recourse, paging), notes)
     if isinstance(payload, Binary):
         return with_notes(binary_result(payload, settings, paging), notes)
     return with_notes(text_result(payload, settings.result_budget, recourse, paging), notes)
+
+
+def unusable_result(operation: Operation, reply: Reply, error: Exception) -> ToolResult:
+    """Make the result for a successful reply that could not be formatted."""
+    message = text(describe_unusable_reply(operation, reply, cause_of(error)))
+    # After a write, an error flag would have a model send it again.
+    return with_notes(ToolResult([message], is_error=operation.hints.read_only), status_notes(reply))
 
 
 def raw_value(payload: Payload | None) -> Raw | str | bytes | None:

@@ -134,6 +134,34 @@ class Page(Struct, frozen=True):
     payload: Payload | None
 
 
+class MergedPages(Struct, frozen=True):
+    """The pages of one call as one payload, with the notes on paging."""
+
+    payload: Payload | None
+    notes: list[str]
+    failure: ToolError | None = None
+    """Why a page after the first is missing."""
+    cursor: tuple[str, ...] = ()
+    """Where the payload holds the way to the next page, which a result that is cut leaves out."""
+    page: JsonObject = {}
+    """The arguments that chose this page, which a note on the rest of a cut result must repeat."""
+    repeatable: bool = False
+    """The call only lists, even if it is a POST."""
+
+
+async def read_page(operation: Operation, arguments: JsonObject, request: UpstreamRequest, reply: Reply) -> Page:
+    """Parse the reply to an operation's request. Raises UpstreamError for an error status."""
+    accept = operation.accept or "*/*"
+    expect_json = "json" in accept or "*/*" in accept or bool(operation.pick or operation.paginate or operation.output)
+    try:
+        payload = await read_reply(reply, reads=operation.hints.read_only, expect_json=expect_json)
+    except UpstreamError:
+        raise
+    except Exception as error:
+        raise ToolError(describe_unusable_reply(operation, reply, cause_of(error))) from None
+    return Page(arguments, request, reply, payload)
+
+
 async def read_reply(reply: Reply, *, reads: bool, expect_json: bool) -> Payload | None:
     """Parse a reply's body. Raises UpstreamError for an error status."""
     payload = await compute(_read, reply, reads, expect_json)

@@ -1,4 +1,4 @@
-"""What a call would send, without sending it."""
+"""Calls a server from its own process, for `mcpgen call` and the preview."""
 
 from ..caller import LOCAL
 from ..content import ToolResult
@@ -37,5 +37,5 @@ async def dry_run(service: Service, name: str, arguments: JsonObject) -> str | N
         return None
     if routed is None and name not in service.catalog.tools:
         raise ToolError(service.catalog.unknown(name, LOCAL))
-    job = await service.runner.check(*(routed or (service.catalog.tools[name], arguments)))
-    return (await service.runner.describe(job, LOCAL, show_fixed=True)).rstrip()
+    job = await service.executor.validate(*(routed or (service.catalog.tools[name], arguments)))
+    return (await service.executor.describe(job, LOCAL, show_fixed=True)).rstrip()

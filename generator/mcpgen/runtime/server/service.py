@@ -17,7 +17,7 @@ from ..declarations import JsonObject, Server
 from ..elicitation.rounds import Rounds
 from ..errors import FORBIDDEN, INTERNAL_ERROR, METHOD_NOT_FOUND, NOT_FOUND, RpcError, ToolError, internal_error
 from ..execution.executor import Executor
-from ..observability.observer import ObservedUpstreams, Observer
+from ..observability.tracing import open_telemetry, run_traced
 from ..offload import compute
 from ..protocol import jsonrpc
 from ..protocol.methods.completion import complete
@@ -30,6 +30,7 @@ from ..protocol.request import BY_CLIENT, PREFIX, Channel, RpcRequest, validate_
 from ..settings import Settings
 from ..store.choice import open_store
 from ..store.vault import Vault
+from ..upstream.sender import Upstreams
 from .limits import Capacity
 
 if TYPE_CHECKING:
@@ -55,13 +56,15 @@ class Service:
         self.server = server
         self.settings = settings
         self.store = open_store(server.name, settings)
-        self._observer = Observer(server, settings)
-        self.upstreams = ObservedUpstreams(server, settings, self._observer)
+        self._telemetry = open_telemetry(server, settings)
+        self.upstreams = Upstreams(server, settings)
         self.vault = Vault([server.name, *self.upstreams.targets], settings.state_keys, self.store)
         self.catalog = Catalog(server, settings)
         self._discovery = Discovery(server)
         self.subscriptions = Subscriptions(self._discovery.capabilities, self.store)
-        self.runner = Executor(server, settings, handlers, self.upstreams, self.vault, self.subscriptions.announce)
+        self.executor = Executor(
+            server, settings, handlers, self.upstreams, self.vault, self.subscriptions.announce, self._telemetry
+        )
         self._rounds = Rounds(self.vault, self.store, settings)
         self._tasks = self._open_tasks() if "extensions" in self._discovery.capabilities else None
         self._modern, self._legacy = self._methods()
@@ -91,8 +94,8 @@ class Service:
                 raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method[:100]}")
             if modern:
                 channel.cancel_on_disconnect()
-            if self._observer.telemetry or "traceparent" in request.meta:
-                method = partial(self._observer.handle, method)
+            if self._telemetry or "traceparent" in request.meta:
+                method = partial(run_traced, self._telemetry, method)
             with self._streams if request.method == "subscriptions/listen" else self._calls:
                 result = await (method(request) if channel.session is None else self._cancellably(method, request))
             return RpcResponse(jsonrpc.success(id, self._stamped(result) if modern else _for_2025(result)))
@@ -132,19 +135,20 @@ class Service:
             await self._tasks.close()
         await self.upstreams.close()
         await self.store.close()
-        await self._observer.close()
+        if self._telemetry:
+            await self._telemetry.flush()
 
     def _open_tasks(self) -> "Tasks":
         from ..tasks.extension import Tasks
 
-        return Tasks(self.server, self.settings, self.runner, self.vault, self.store, self.upstreams.targets)
+        return Tasks(self.server, self.settings, self.executor, self.vault, self.store, self.upstreams.targets)
 
     def _methods(self) -> tuple[dict[str, Method], dict[str, Method]]:
         server, declared = self.server, self._discovery.capabilities
         rate = RateLimit(self.settings.rate_limit, self.store)
-        tools = Tools(server, self.catalog, self.runner, self._rounds, rate, self._tasks)
-        prompts = Prompts(server, self.runner, self._rounds, rate)
-        resources = Resources(server, self.settings, self.runner, self.upstreams, self._rounds, rate)
+        tools = Tools(server, self.catalog, self.executor, self._rounds, rate, self._tasks)
+        prompts = Prompts(server, self.executor, self._rounds, rate)
+        resources = Resources(server, self.settings, self.executor, self._rounds, rate)
         by_capability: dict[str, dict[str, Method]] = {
             "tools": {"tools/list": tools.list, "tools/call": tools.call},
             "prompts": {"prompts/list": prompts.list, "prompts/get": prompts.get},

@@ -14,9 +14,7 @@ from ..elicitation.request_state import account_digest
 from ..errors import INVALID_PARAMS, MISSING_CAPABILITY, UNAVAILABLE, RpcError, ToolError
 from ..execution.executor import Executor
 from ..observability import tracing
-from ..paging.page_arguments import PAGE
 from ..protocol.request import PREFIX, TASKS, RpcRequest
-from ..results.selection import SELECT
 from ..settings import Settings
 from ..store.base import Store, StoreError
 from ..store.vault import Vault
@@ -29,15 +27,21 @@ _ID = re.compile(r"[0-9a-f]{48}")
 
 class Tasks:
     def __init__(
-        self, server: Server, settings: Settings, runner: Executor, vault: Vault, store: Store, targets: tuple[str, ...]
+        self,
+        server: Server,
+        settings: Settings,
+        executor: Executor,
+        vault: Vault,
+        store: Store,
+        targets: tuple[str, ...],
     ) -> None:
         self._settings = settings
-        self._runner = runner
+        self._executor = executor
         self._tools = {tool.name: tool for tool in server.tools if tool.task}
         self._account = account_digest(settings)
         self._ledger = TaskStore(vault, store)
         self._queue = Queue(queue_name(server, targets, settings), store)
-        self.workers = Workers(self._tools, runner, self._ledger, self._queue, settings)
+        self.workers = Workers(self._tools, executor, self._ledger, self._queue, settings)
         self.methods = {"tasks/get": self.get, "tasks/update": self.update, "tasks/cancel": self.cancel}
 
     def work(
@@ -50,7 +54,7 @@ class Tasks:
             refusal = _undeclared(tool.name)
             # The 2025 revisions have no code for this.
             raise refusal if request.modern else ToolError(refusal.message)
-        return partial(self._runner.run, tool, arguments)
+        return partial(self._executor.execute, tool, arguments, request.channel.caller)
 
     async def get(self, request: RpcRequest) -> JsonObject:
         task = await self._find(request)
@@ -82,7 +86,8 @@ class Tasks:
         await self._queue.close()
 
     async def _accept(self, tool: Tool, arguments: JsonObject, call: CallContext) -> JsonObject:
-        job = await self._runner.prepare(tool, arguments, call)
+        job = await self._executor.validate(tool, arguments, call)
+        await self._executor.confirm(job, call)
         if self._queue.exists and await self._queue.length() >= self._settings.task_backlog:
             message = "Too many tasks are waiting (MCP_TASK_BACKLOG), so this one was not taken. Try later."
             raise RpcError(UNAVAILABLE, message, None, {"retry-after": "5"})
@@ -99,9 +104,7 @@ class Tasks:
             updated=now,
             ttl=self._settings.task_ttl,
         )
-        arguments = job.arguments | ({SELECT: job.selection} if job.selection else {})
-        arguments |= {PAGE: job.page} if job.page else {}
-        order = TaskInput(arguments, call.caller, call.dialogue.capabilities, dict(tracing.current.get()))
+        order = TaskInput(job.all_arguments, call.caller, call.dialogue.capabilities, dict(tracing.current.get()))
         await self._ledger.create(task, order)
         try:
             await self._queue.file(task.ticket)

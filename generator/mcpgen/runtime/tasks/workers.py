@@ -70,7 +70,7 @@ class TaskRun:
         if not self._stopped.done():
             self._stopped.set_result(None)
 
-    async def take_turn(self, runner: Executor, tool: Tool | None) -> Task | None:
+    async def take_turn(self, executor: Executor, tool: Tool | None) -> Task | None:
         """The task as this run left it. None where it was another's to run, or was cancelled or expired meanwhile."""
         order = await self._ledger.order(self.task.id)
         if not await self._patiently(partial(self._ledger.change, self.task.id, self._claim)):
@@ -83,7 +83,7 @@ class TaskRun:
             lost = RpcError(INTERNAL_ERROR, f"The server no longer has this task's {lacking}, so it did not go on.")
             return await self._conclude(lambda task: task.settled(lost))
         with tracing.use_trace_context(order.trace):
-            work = asyncio.create_task(self._perform(runner, tool, order))
+            work = asyncio.create_task(self._perform(executor, tool, order))
         try:
             while not work.done() and not self._stopped.done() and await self._watch(work):
                 pass
@@ -101,19 +101,19 @@ class TaskRun:
             return task
         return task.claimed(self._name) if task.turn == self.task.turn else None
 
-    async def _perform(self, runner: Executor, tool: Tool, order: TaskInput) -> Outcome:
+    async def _perform(self, executor: Executor, tool: Tool, order: TaskInput) -> Outcome:
         record = self.task.record or Record()
         self._standings.update(order.caller.upstream or {})
         caller = replace(order.caller, upstream=self._standings)
         try:
             with naming_writes(record):
-                job = await runner.check(tool, order.arguments)
-                if question := await self._account_question(runner, job, order, record):
+                job = await executor.validate(tool, order.arguments)
+                if question := await self._account_question(executor, job, order, record):
                     return replace(record, asked=question, seconds=ANSWER_SECONDS)
             self._task_account = self._account
             dialogue = Dialogue(record, order.capabilities, {})
             call = CallContext(caller, dialogue, self._report, poll=self.poll, keep_poll=self._keep_poll)
-            outcome = await dialogue.run(partial(runner.perform, job, call)) or record
+            outcome = await dialogue.run(partial(executor.run, job, caller, call)) or record
             # What cannot be stored must fail here, as the task's own fault.
             with naming_writes(record):
                 encode(outcome)
@@ -128,7 +128,7 @@ class TaskRun:
         return outcome
 
     async def _account_question(
-        self, runner: Executor, job: PreparedCall, order: TaskInput, record: Record
+        self, executor: Executor, job: PreparedCall, order: TaskInput, record: Record
     ) -> JsonObject | None:
         """Return the confirmation needed to go on under other credentials, if any. Raises ToolError.
 
@@ -143,7 +143,7 @@ class TaskRun:
             raise refusal
         if self._task_account == self._account or self.poll or this_turn + account in answers:
             return None
-        request = abridge(await runner.describe(job, order.caller))
+        request = abridge(await executor.describe(job, order.caller))
         message = f"{changed}, so it may now act on another account. Go on?\n\n{request}"
         question = questions.confirmation(message.rstrip())
         if questions.missing_capability(question, order.capabilities) is None:
@@ -206,10 +206,10 @@ class TaskRun:
 
 class Workers:
     def __init__(
-        self, tools: Mapping[str, Tool], runner: Executor, ledger: TaskStore, queue: Queue, settings: Settings
+        self, tools: Mapping[str, Tool], executor: Executor, ledger: TaskStore, queue: Queue, settings: Settings
     ) -> None:
         self._tools = tools
-        self._runner = runner
+        self._executor = executor
         self._ledger = ledger
         self._queue = queue
         self._settings = settings
@@ -300,7 +300,7 @@ class Workers:
 
     async def _see_through(self, run: TaskRun, ticket: str) -> None:
         with _survived():
-            if task := await run.take_turn(self._runner, self._tools.get(run.task.tool)):
+            if task := await run.take_turn(self._executor, self._tools.get(run.task.tool)):
                 await hand_on(ticket, task, self._queue)
 
     def _forget(self, turn: asyncio.Task[None]) -> None:

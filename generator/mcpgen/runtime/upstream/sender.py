@@ -4,10 +4,10 @@ import asyncio
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from email.utils import mktime_tz, parsedate_tz
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 from urllib.parse import urljoin
 
 from msgspec import Struct, structs
@@ -34,6 +34,9 @@ _LONGEST_PAUSE = 3
 _UNCERTAIN = "The write may have been carried out. Read the current state to find out before doing anything else."
 
 DEFAULT_TIMEOUT = 30
+
+Send: TypeAlias = Callable[[Operation, UpstreamRequest, Caller], Awaitable[Reply]]
+"""Sends an operation's request on behalf of a caller."""
 
 
 class Route(Struct, frozen=True):
@@ -266,6 +269,9 @@ class Upstreams:
 
     def prepare(self, operation: Operation, arguments: JsonObject) -> UpstreamRequest:
         return self.builder(operation).build(arguments)
+
+    def base_url(self, operation: Operation) -> Url:
+        return self._route(operation).base
 
     def builder(self, operation: Operation) -> RequestBuilder:
         return self._route(operation).builder

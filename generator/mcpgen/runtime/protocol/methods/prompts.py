@@ -19,9 +19,9 @@ from .discovery import list_result
 
 
 class Prompts:
-    def __init__(self, server: Server, runner: Executor, rounds: Rounds, rate: RateLimit) -> None:
+    def __init__(self, server: Server, executor: Executor, rounds: Rounds, rate: RateLimit) -> None:
         self._cache = server.cache
-        self._runner = runner
+        self._executor = executor
         self._rounds = rounds
         self._rate = rate
         self._prompts = {prompt.name: prompt for prompt in server.prompts}
@@ -45,7 +45,7 @@ class Prompts:
 
     async def _render(self, prompt: Prompt, values: JsonObject, call: CallContext) -> JsonObject:
         if prompt.function:
-            outcome = await self._runner.invoke(prompt.function, values, call)
+            outcome = await self._executor.handlers.run_function(prompt.function, values, call)
         else:
             outcome = fill(prompt.text or "", values)
         with handler_errors(prompt.function or prompt.name):

@@ -17,7 +17,7 @@ from ...declarations import File, Json, JsonObject, Resource, Schema, Server
 from ...elicitation.dialogue import CallContext
 from ...elicitation.rounds import Rounds
 from ...errors import INVALID_PARAMS, RESOURCE_NOT_FOUND_2025, RpcError, ToolError
-from ...execution.executor import Executor, whole_payload
+from ...execution.executor import Executor
 from ...json_codec import decode
 from ...offload import compute
 from ...results.formatting import as_payload, resource_contents_of
@@ -26,7 +26,6 @@ from ...results.reply import UpstreamError
 from ...schemas.walk import argument_schema
 from ...settings import Settings
 from ...text import to_text
-from ...upstream.sender import Upstreams
 from ..request import RpcRequest
 from .discovery import list_result, with_cache_hints
 
@@ -73,15 +72,13 @@ class Resources:
         self,
         server: Server,
         settings: Settings,
-        runner: Executor,
-        upstreams: Upstreams,
+        executor: Executor,
         rounds: Rounds,
         rate: RateLimit,
     ) -> None:
         self._settings = settings
         self._cache = server.cache
-        self._runner = runner
-        self._upstreams = upstreams
+        self._executor = executor
         self._rounds = rounds
         self._rate = rate
         self._definitions = server.definitions
@@ -120,7 +117,7 @@ class Resources:
 
     def _guarded(self, resource: Resource) -> Resource:
         """A resource is no way round the scopes of the tool that it reads."""
-        inherited = self._runner.internal[resource.operation].scopes if resource.operation else ()
+        inherited = self._executor.internal[resource.operation].scopes if resource.operation else ()
         return msgspec.structs.replace(resource, scopes=tuple(dict.fromkeys(resource.scopes + inherited)))
 
     def _listed(self, request: RpcRequest, key: str, *, templates: bool) -> JsonObject:
@@ -139,13 +136,13 @@ class Resources:
         if resource.file:
             payload, media_type = as_payload(_text_or_bytes(resource.file)), _mime_type(resource)
         elif resource.function:
-            if (value := await self._runner.invoke(resource.function, values, call)) is None:
+            if (value := await self._executor.handlers.run_function(resource.function, values, call)) is None:
                 raise _not_found(request, "Resource not found")
             payload, media_type = as_payload(value), None
         else:
             payload, media_type, notes = await self._fetch(request, resource, values, call)
         media_type = resource.mime_type or media_type or ("application/json" if isinstance(payload, Document) else None)
-        secrets = self._upstreams.secrets(call.caller)
+        secrets = self._executor.upstreams.secrets(call.caller)
         contents = await compute(
             resource_contents_of, request.text("uri"), payload, media_type, self._settings, secrets, notes
         )
@@ -156,24 +153,28 @@ class Resources:
         self, request: RpcRequest, resource: Resource, values: dict[str, str], call: CallContext
     ) -> tuple[Payload, str | None, Sequence[str]]:
         """Read a resource from the API. Gives its payload, the media type that the API stated, and any note."""
-        operation = self._runner.internal[resource.operation or ""]
+        operation = self._executor.internal[resource.operation or ""]
         arguments = {name: _typed(text, self._schema(resource, name)) for name, text in values.items()}
         try:
-            job = await self._runner.prepare(operation, arguments, call)
+            prepared = await self._executor.validate(operation, arguments, call)
+            await self._executor.confirm(prepared, call)
         except ToolError as error:
             raise _not_found(request, f"Resource not found. {error}") from None
-        assert job.request
-        caller, pager = request.channel.caller, self._runner.pager
-        page = await pager.first(operation, caller, job.arguments, job.request)
+        executor, caller = self._executor, request.channel.caller
+        operation, page = await executor.fetch(prepared, caller)
         if operation.paginate and operation.paginate.max_pages > 1:
-            return await whole_payload(pager, operation, page, caller) or Text(""), None, []
-        notes = ["This is only the first page, and more may follow."] if await pager.has_more(operation, page) else []
+            return await executor.read_all(operation, page, caller) or Text(""), None, []
+        notes = (
+            ["This is only the first page, and more may follow."]
+            if await executor.pager.has_more(operation, page)
+            else []
+        )
         if operation.pick:
-            return await whole_payload(pager, operation, page, caller) or Text(""), None, notes
+            return await executor.read_all(operation, page, caller) or Text(""), None, notes
         return page.payload or Text(""), media_type_of(page.reply), notes
 
     def _schema(self, resource: Resource, argument: str) -> Schema:
-        operation = self._runner.internal.get(resource.operation or "")
+        operation = self._executor.internal.get(resource.operation or "")
         return argument_schema(operation, argument, self._definitions) if operation else {}
 
 

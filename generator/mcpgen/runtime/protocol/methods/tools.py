@@ -21,11 +21,17 @@ if TYPE_CHECKING:
 
 class Tools:
     def __init__(
-        self, server: Server, catalog: Catalog, runner: Executor, rounds: Rounds, rate: RateLimit, tasks: "Tasks | None"
+        self,
+        server: Server,
+        catalog: Catalog,
+        executor: Executor,
+        rounds: Rounds,
+        rate: RateLimit,
+        tasks: "Tasks | None",
     ) -> None:
         self._cache = server.cache
         self._catalog = catalog
-        self._runner = runner
+        self._executor = executor
         self._rounds = rounds
         self._rate = rate
         self._tasks = tasks
@@ -43,14 +49,16 @@ class Tools:
                 await self._rate.count(request.channel)
                 return routed
             tool, arguments = routed
-            require_scopes(caller, tool.scopes)
+            if tool.scopes:
+                require_scopes(caller, tool.scopes)
             await self._rate.count(request.channel)
             if tool.task and self._tasks:
                 work = self._tasks.work(tool, arguments, request)
                 return await self._rounds.run(request, [tool.name, arguments], work)
-            if self._runner.never_asks(tool) and "requestState" not in request.params:
-                return await self._runner.send(await self._runner.check(tool, arguments), caller)
-            return await self._rounds.run(request, [tool.name, arguments], partial(self._runner.run, tool, arguments))
+            if self._executor.may_ask(tool) or "requestState" in request.params:
+                work = partial(self._executor.execute, tool, arguments, caller)
+                return await self._rounds.run(request, [tool.name, arguments], work)
+            return await self._executor.execute(tool, arguments, caller)
         except ToolError as error:
             return error_result(str(error))
         except RecursionError:
