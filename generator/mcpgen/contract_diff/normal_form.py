@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from ..openapi.values import JSON_TYPES
 from ..runtime.declarations import Json, Schema
-from ..runtime.schemas.walk import descend, pointer_steps
+from ..runtime.schemas.walk import breadth_first, included
 
 Subschema: TypeAlias = Schema | bool
 
@@ -32,22 +32,22 @@ class Scope:
     """Where `$ref`s lead. It makes each shape once, so a recursive schema is a finite graph."""
 
     def __init__(self, definitions: Mapping[str, Schema], root: Schema | None = None) -> None:
-        root = root or {}
-        self._root = root | {"$defs": {**definitions, **root.get("$defs", {})}}
+        self._root = root or {}
+        self._definitions = {**definitions, **self._root.get("$defs", {})}
         self._shapes: dict[tuple[frozenset[int], frozenset[int]], Shape] = {}
 
     def shape(self, schemas: Iterable[Subschema], decided: frozenset[int] = frozenset()) -> "Shape":
         """All of `schemas` at once. `decided` holds the ids of the choices for which a branch is among them."""
-        parts: dict[int, Schema] = {}
-        pending = list(schemas)
-        for schema in pending:
-            part = _NOTHING if schema is False else schema
-            if isinstance(part, dict) and id(part) not in parts:
-                parts[id(part)] = part
-                pending += [descend(self._root, pointer_steps(part["$ref"]))] if "$ref" in part else []
-                pending += part.get("allOf", ())
-        kept = {key: part for key, part in parts.items() if part.keys() - {"$ref", "allOf"}}
+        parts = breadth_first(map(_without_false, schemas), self._included)
+        kept = {id(part): part for part in parts if part.keys() - {"$ref", "allOf"}}
         return self._shapes.setdefault((frozenset(kept), decided), Shape(tuple(kept.values()), self, decided))
+
+    def _included(self, schema: Schema) -> Iterator[Json]:
+        return map(_without_false, included(schema, self._definitions, ["allOf"], self._root))
+
+
+def _without_false(schema: Json) -> Json:
+    return _NOTHING if schema is False else schema
 
 
 class Shape:

@@ -13,12 +13,13 @@ from ..loader.node import Node
 from ..model import UNKNOWN, Call, Mismatch, Read, Usage, ValueType, union
 from ..openapi.responses import ReplyTypes, read_success
 from ..runtime.declarations import Handler, Json, Operation, Poll, Schema, Server, Tool
-from ..runtime.text import clip_json, series
+from ..runtime.schemas.walk import inline_ref
+from ..runtime.text import clip_json, series, squash
 from .apis import Apis, Raw
 from .call_graph import CallSite, Code, FieldSite, Value
 from .format import Manifest, PaginateEntry, ToolEntry, uri_names
 from .handlers_file import Handlers
-from .inputs import inlined, violation, without_null
+from .inputs import violation, without_null
 from .mistakes import nearest, suggesting
 from .reshape import slots, spellings
 
@@ -300,8 +301,8 @@ class DriftChecker:
     ) -> frozenset[str]:
         """The arguments of a poll that the server finds in the call, the first reply or its Location header."""
         offered = {*first.fields, *tool.input.get("properties", ()), *(each.name for each in tool.parameters)}
-        names = set(map(_letters, offered))
-        found = {key for spelling, key in spellings(poller).items() if _letters(spelling) in names}
+        names = set(map(squash, offered))
+        found = {key for spelling, key in spellings(poller).items() if squash(spelling) in names}
         if (raw := self._raws.get(tool.name)) and read_success(raw.entry.origin).headers & _LOCATION_HEADERS:
             return wanted
         return wanted if len(wanted - found) == 1 and "id" in first.fields else wanted & found
@@ -398,7 +399,7 @@ def _argument_problems(
     for name, member in value.members.items():
         if name in properties:
             inner = f'the argument "{name}" of {subject}' if top else f'"{name}" in {subject}'
-            yield from _argument_problems(member, inlined(properties[name], {}), definitions, inner)
+            yield from _argument_problems(member, inline_ref(properties[name], {}), definitions, inner)
         elif top and _SERVER_ARGUMENT.fullmatch(name):
             continue
         elif listed or ("propertyNames" in schema and _violation(name, schema["propertyNames"], definitions)):
@@ -427,7 +428,3 @@ def _violation(value: Json, schema: Schema, definitions: Mapping[str, Schema]) -
 
 def _statuses(raw: Raw) -> set[str]:
     return {status for status, _ in raw.entry.origin.operation["responses"].items()}
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[-_]", "", name).lower()

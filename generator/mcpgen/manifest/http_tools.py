@@ -12,8 +12,9 @@ from ..loader.node import Node, Steps
 from ..model import Origin
 from ..openapi.values import JSON_TYPES
 from ..runtime.declarations import BinaryBody, Json, JsonObject, Operation, Schema, TextBody
+from ..runtime.schemas.walk import inline_ref
 from .format import ArgumentEntry, Location, RequestLine, ToolEntry
-from .inputs import declared_properties, inlined, with_required, written_input
+from .inputs import declared_properties, with_required, written_input
 from .mistakes import check_name, misplaced, unknown
 from .reshape import PLACEMENT_KEYS, closed, renamed, withheld, without
 from .schemes import described
@@ -113,7 +114,7 @@ def _check_beside_input(entry: ToolEntry, properties: JsonObject, findings: Find
 
 def _outline(schema: Json, definitions: JsonObject, depth: int = 2) -> Schema:
     """As much of a part of `input` as decides how a value is sent. The caller's arguments meet the whole of it."""
-    schema = inlined(schema, definitions)
+    schema = inline_ref(schema, definitions)
     kept = {key: schema[key] for key in ("type", "format", "contentEncoding", "contentMediaType") if key in schema}
     return kept | ({"items": _outline(schema["items"], definitions, depth - 1)} if "items" in schema and depth else {})
 

@@ -10,7 +10,17 @@ from ..diagnostics import Findings
 from ..loader.node import Node
 from ..openapi.operations import TOKEN
 from ..runtime.declarations import Json, Schema
-from ..runtime.schemas.walk import MIRROR, children, ref_steps, standalone, with_children
+from ..runtime.schemas.walk import (
+    MIRROR,
+    breadth_first,
+    children,
+    included,
+    inline_ref,
+    non_null,
+    standalone,
+    with_children,
+)
+from ..runtime.text import words
 from .format import SCHEMA_KEYWORDS, ArgumentEntry, ToolEntry
 from .mistakes import nearest, shown, suggesting, unknown
 
@@ -112,23 +122,12 @@ def violation(value: Json, schema: Schema, definitions: Mapping[str, Schema]) ->
     return ": ".join([*map(str, error.instance_path), error.message]) if error else None
 
 
-def inlined(schema: Schema | bool, definitions: Mapping[str, Schema]) -> Schema:
-    """The schema with what its own `$ref` points at in place of that `$ref`."""
-    if not isinstance(schema, dict):
-        return {}
-    seen = set()
-    while len(steps := ref_steps(schema)) == 1 and isinstance(definitions.get(steps[0]), dict) and steps[0] not in seen:
-        seen.add(steps[0])
-        schema = definitions[steps[0]] | {key: value for key, value in schema.items() if key != "$ref"}
-    return schema
-
-
 def without_null(schema: Schema, definitions: Mapping[str, Schema]) -> Schema:
     """A schema for "this or null" as one for "this", with a `type` of its own wherever it has a single one."""
-    schema = inlined(schema, definitions)
+    schema = inline_ref(schema, definitions)
     for keyword in ("anyOf", "oneOf", "allOf"):
-        if len(branches := [each for each in schema.get(keyword, ()) if each != {"type": "null"}]) == 1:
-            schema = inlined(branches[0], definitions) | {key: schema[key] for key in schema if key != keyword}
+        if len(branches := non_null(schema, [keyword])) == 1:
+            schema = inline_ref(branches[0], definitions) | {key: schema[key] for key in schema if key != keyword}
     schema = dict(schema)
     if "enum" in schema:
         schema["enum"] = [each for each in schema["enum"] if each is not None]
@@ -250,24 +249,18 @@ def with_questions(schema: Schema, entry: ToolEntry, definitions: Mapping[str, S
 def _is_secret(name: str, field: Schema) -> bool:
     if field.get("type") == "boolean" or "enum" in field:
         return False
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[.-]", "_", name).lower()
-    return field.get("format") == "password" or bool(_SECRET.search(words))
+    return field.get("format") == "password" or bool(_SECRET.search("_".join(words(name))))
 
 
 def declared_properties(schema: Schema) -> dict[str, Schema]:
     """The arguments that a schema names, in its own `properties` or in those of its branches."""
     found: dict[str, Schema] = {}
     named: list[str] = []
-    waiting, seen = [schema], set()
-    while waiting:
-        each = waiting.pop(0)
-        if isinstance(each, dict) and id(each) not in seen:
-            seen.add(id(each))
-            each = inlined(each, schema.get("$defs", {}))
-            found |= {
-                name: inlined(value, {}) for name, value in each.get("properties", {}).items() if name not in found
-            }
-            named += each.get("required", ())
-            waiting += [branch for keyword in ("allOf", "anyOf", "oneOf") for branch in each.get(keyword, ())]
-            waiting += [each[keyword] for keyword in ("then", "else") if keyword in each]
+
+    def branches(each: Schema) -> list[Json]:
+        return [*included(each, schema.get("$defs", {})), each.get("then"), each.get("else")]
+
+    for part in breadth_first([schema], branches):
+        found |= {name: inline_ref(each, {}) for name, each in part.get("properties", {}).items() if name not in found}
+        named += part.get("required", ())
     return found | {name: {} for name in named if name not in found}

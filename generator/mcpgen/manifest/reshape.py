@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from ..diagnostics import Findings
 from ..loader.node import Node
 from ..runtime.declarations import Operation, Schema, Slot
+from ..runtime.schemas.walk import inline_ref
 from .decoding import listed
 from .format import ArgumentEntry, ToolEntry
-from .inputs import inlined, keywords, supplied, unneeded, violation, with_required
+from .inputs import keywords, supplied, unneeded, violation, with_required
 from .mistakes import misplaced, unknown
 
 PLACEMENT_KEYS = ("in", "style", "explode", "allow_reserved")
@@ -55,7 +56,7 @@ def withheld(
             unknown(findings, at, "argument", name, properties)
             continue
         fixed[known[name]] = at.value
-        if fault := violation(at.value, inlined(properties[known[name]], {}), definitions):
+        if fault := violation(at.value, inline_ref(properties[known[name]], {}), definitions):
             findings.error(at.place, "bad-fixed", f'the fixed value of "{name}" is invalid: {fault}')
     for at in listed(entry.at["omit"]):
         if (name := str(at.value)) not in entry.omit:
@@ -140,7 +141,7 @@ def _refined(
         if changes := keywords(argument, findings):
             # Beside a $ref a keyword could only add to what is there, and the author's must replace it.
             shared = definitions if changes.keys() - {"description", "title"} else {}
-            properties[name] = inlined(properties[name], shared) | changes
+            properties[name] = inline_ref(properties[name], shared) | changes
         if argument.required is True and name not in required:
             required.append(name)
         elif argument.required is False and name in required:

@@ -7,8 +7,9 @@ import textwrap
 import yaml
 
 from ..openapi.lowering import Description
-from ..openapi.names import package_name, words
+from ..openapi.names import package_name
 from ..runtime.declarations import READ_METHODS, Operation
+from ..runtime.text import name_words
 
 _HEAD = """\
 # Run `mcpgen check` on this file to see its tools, and `mcpgen serve` to try them.
@@ -95,7 +96,7 @@ def _with_spec(spec: str, description: Description) -> str:
 
 
 def _sample(tool: Operation, taken: set[str]) -> str:
-    name = "_".join(words(tool.name))[:64]
+    name = "_".join(name_words(tool.name))[:64]
     lines = [
         f"{_scalar(name if name and name not in taken else tool.name)}:",
         f"  operation: {_scalar(tool.name)}",

@@ -17,8 +17,8 @@ from ..diagnostics import Findings
 from ..loader.node import Node
 from ..runtime.declarations import Json, Schema
 from ..runtime.schemas.walk import children
+from ..runtime.text import squash
 from .merging import BOUNDS, CONDITIONS, Shape, Shapes
-from .names import squashed
 from .prose import joined, prose
 from .values import JSON_TYPES, SPELLED, truth, type_keyword
 
@@ -82,7 +82,7 @@ def annotations(shape: Shape, types: list[str]) -> Schema:
     schema: Schema = {}
     description, title = prose(values.get("description")), prose(values.get("title"))
     # A title of one word, or one that spells out the property's name, was made by a code generator.
-    if " " in title and squashed(title) != squashed(str(shape.node.steps[-1:])):
+    if " " in title and squash(title) != squash(str(shape.node.steps[-1:])):
         description = joined(title, description)
     if description:
         schema["description"] = description

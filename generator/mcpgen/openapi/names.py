@@ -32,17 +32,6 @@ _OUTSIDE_TOOL = re.compile(r"[^A-Za-z0-9_-]+")
 _OUTSIDE_ARGUMENT = re.compile(r"[^A-Za-z0-9_.-]+")
 
 
-def words(text: str) -> list[str]:
-    """The lower-case words of a name in any case convention."""
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+", text)]
-
-
-@lru_cache(maxsize=4096)
-def squashed(text: str) -> str:
-    """What is left of a text when case, spacing and punctuation do not count."""
-    return re.sub(r"[\W_]+", "", text).lower()
-
-
 def package_name(text: str) -> str:
     """An importable name that resembles `text` and shadows nothing."""
     plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()

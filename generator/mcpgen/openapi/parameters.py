@@ -25,10 +25,10 @@ from ..runtime.declarations import (
     Style,
 )
 from ..runtime.schemas.walk import MIRROR
+from ..runtime.text import squash
 from ..runtime.upstream.encoding.styles import DELIMITERS
 from .constraints import short_examples
 from .media import media_entries
-from .names import squashed
 from .operations import TOKEN
 from .prose import joined, prose
 from .schemas import Schemas
@@ -241,7 +241,7 @@ def _fit_path(
     for name, spans in route.placeholders.items():
         declared = found.get(("path", name))
         if declared is None:
-            alike = [each for each in spare if squashed(each.name) == squashed(name) or len(spare) == len(missing) == 1]
+            alike = [each for each in spare if squash(each.name) == squash(name) or len(spare) == len(missing) == 1]
             declared = alike[0] if alike else _undeclared(name, "path", origin)
             spare = [each for each in spare if each is not declared]
             outcome = f'"{declared.name}" is taken to mean it' if alike else "it takes any string"
@@ -323,7 +323,7 @@ def argument_schema(declared: Declared, schemas: Schemas) -> Schema:
     node = declared.node
     schema = dict(schemas.convert(declared.schema))
     inner = schema.pop("description", "")
-    inner = "" if squashed(inner) == squashed(declared.name) else inner
+    inner = "" if squash(inner) == squash(declared.name) else inner
     if description := joined(prose(node["description"].value), inner):
         schema["description"] = description
     examples = [node["example"], node["x-example"], *(each["value"] for _, each in node["examples"].items())]

@@ -6,6 +6,7 @@ from itertools import pairwise
 from urllib.parse import unquote
 
 from .declarations import DELETES, READ_METHODS, READS, REPLACES, WRITES, Hints, Json
+from .text import name_words
 
 _ACTION_PARAMETER = re.compile(r"(?i)_?(act(ion)?|cmd|command|do|func(tion)?|method|mode|op(eration)?|task|x-.*)")
 """The name of a query parameter whose value says what an RPC-style API should do."""
@@ -24,7 +25,6 @@ _RECORD = (
 """What an API keeps about an action. `listDeleteRequests` reads these, and deletes nothing."""
 _FILTERED = "bg|backgrounds?|noise|watermarks?|whitespace"
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|<[^<>]*>|(?<=/):\w+")
 _EXTENSION = re.compile(r"\.(php|aspx?|ashx|jsp|cgi|do|action|json|xml|html?|view)$")
 # deleteall and bulkdelete, but not deleted, remover, deleteditems or undelete.
@@ -187,7 +187,7 @@ def _has(words: str, phrase: str) -> bool:
 
 
 def _phrase(text: str) -> str:
-    words = _RUN_TOGETHER.sub(r"\g<0> ", " ".join(_WORD.findall(text)).lower())
+    words = _RUN_TOGETHER.sub(r"\g<0> ", " ".join(name_words(text)))
     return _IDIOM.sub(lambda match: "_" + match[0].replace(" ", "_"), words)
 
 

@@ -1,8 +1,9 @@
-"""Text and JSON cut to a length that suits a message or a summary."""
+"""Text helpers: splits and compares names, fills placeholders, escapes invisible characters and shortens text."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
+from functools import lru_cache
 
 from .declarations import Json
 from .json_codec import encode
@@ -11,6 +12,7 @@ _CAMEL_JOINT = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 # Chinese and Japanese put no spaces between words, so each of their characters counts as one.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _PLURALS = (("people", "person"), ("ies", "y"), ("sses", "ss"), ("uses", "us"), ("xes", "x"), ("ches", "ch"))
 
 IDENTIFIERS = frozenset({"id", "ids", "uid", "uuid", "guid", "sid", "gid", "key", "keys", "slug", "uri", "uris"})
@@ -19,13 +21,37 @@ IDENTIFIERS = frozenset({"id", "ids", "uid", "uuid", "guid", "sid", "gid", "key"
 # Doubled braces are literal, and so are braces around anything but a name, such as a JSON example.
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([A-Za-z_][\w.-]*)\}")
 
+INVISIBLE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f"
+"""The characters that hide, reorder or overwrite text, as the inside of a regex character class.
+
+Zero-width joiners and direction marks are left out, because emoji and several scripts need them.
+"""
+_INVISIBLE = re.compile(rf"(?!\r\n)[{INVISIBLE}]")
+
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)\.\s|\n\s*\n")
 _LINK = re.compile(r"\[([^\[\]]+)\]\([^()\s]+\)")
 _LONGEST_NAME = 200
 
 
 def words(text: str) -> list[str]:
+    """Split text in any script into lower-case words, as a person would search for them: `s3URLs` is s3, urls."""
     return _WORD.findall(_CAMEL_JOINT.sub(" ", text).lower())
+
+
+def name_words(name: str) -> list[str]:
+    """Split an identifier into lower-case ASCII words and numbers: `delete2Users` is delete, 2, users."""
+    return [word.lower() for word in _NAME_WORD.findall(name)]
+
+
+@lru_cache(4096)
+def squash(name: str) -> str:
+    """Reduce a name to its letters and digits, in lower case. It is cached, so cut untrusted text first."""
+    return re.sub(r"[\W_]+", "", name).lower()
+
+
+def escape_invisible(text: str) -> str:
+    """Replace each invisible character with its backslash escape. Tabs and line endings stay."""
+    return text if text.isprintable() else _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def singular(word: str) -> str:
@@ -63,6 +89,7 @@ def clip(text: str, length: int) -> str:
 
 
 def first_sentence(text: str, length: int) -> str:
+    """Return the first sentence on one line, without its full stop or link targets, cut to `length`."""
     start = _LINK.sub(r"\1", text.strip()[: 3 * length])
     return clip(" ".join(_SENTENCE_END.split(start, maxsplit=1)[0].split()), length)
 
@@ -84,9 +111,5 @@ def series(items: Collection[str], length: int) -> str:
 
 def nearest(name: str, names: Iterable[str], count: int = 1) -> list[str]:
     """The names that `name` may be a slip for, whatever their case and separators."""
-    spellings = {_letters(each): each for each in names}
-    return [spellings[each] for each in get_close_matches(_letters(name), spellings, count, cutoff=0.7)]
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name[:_LONGEST_NAME].lower())
+    known = {squash(each[:_LONGEST_NAME]): each for each in names}
+    return [known[each] for each in get_close_matches(squash(name[:_LONGEST_NAME]), known, count, cutoff=0.7)]

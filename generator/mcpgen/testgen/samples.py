@@ -19,7 +19,7 @@ from rstr.xeger import Xeger
 
 from ..openapi.values import JSON_TYPES
 from ..runtime.declarations import Json, JsonObject, Schema
-from ..runtime.schemas.walk import descend, pointer_steps, ref_steps
+from ..runtime.schemas.walk import included
 
 _REPEATS = (3, 1, 8, 0, 20, 64)
 _ROUNDS = 4
@@ -288,18 +288,13 @@ class Samples:
     def _flattened(self, schema: Json) -> Schema | None:
         if not isinstance(schema, dict):
             return {} if schema else None
-        parts = [*([self._target(schema)] if "$ref" in schema else ()), *schema.get("allOf", ())]
+        parts = [each for each in included(schema, self._definitions, ["allOf"], self._root) if each is not None]
         merged = {key: value for key, value in schema.items() if key not in ("$ref", "allOf")}
         for part in map(self.flat, parts):
             if part is None:
                 return None
             merged = _merged(part, merged) if merged else part
         return merged
-
-    def _target(self, schema: Schema) -> Json:
-        steps = ref_steps(schema)
-        target = descend(self._definitions, steps) if steps else descend(self._root, pointer_steps(schema["$ref"]))
-        return True if target is None else target
 
     def _make(self, schema: Json, wish: Wish, extra: int, variant: int, depth: int) -> Sample | None:
         if depth < 0 or (flat := self.flat(schema)) is None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ..declarations import Hints, Json, JsonObject, Operation, Schema, Tool
-from ..schemas.walk import Definitions, resolve
+from ..schemas.walk import Definitions, included
 from ..text import clip, first_sentence, series
 
 SEARCH, DESCRIBE_TOOL, CALL_READ, CALL_WRITE = "search_tools", "describe_tool", "call_read_tool", "call_write_tool"
@@ -102,7 +102,7 @@ def _type(schema: Json, definitions: Definitions, depth: int = 3) -> str:
     types = schema.get("type", [])
     types = [types] if isinstance(types, str) else types
     if not types:
-        members = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf") or [resolve(schema, definitions)]
+        members = schema.get("anyOf") or schema.get("oneOf") or included(schema, definitions) or [None]
         types = [_type(each, definitions, depth - 1) for each in members]
     elif "array" in types:
         item = _type(schema.get("items"), definitions, depth - 1)

@@ -1,6 +1,5 @@
 """Input requests: how they are spelled, which clients take them, and what counts as an answer."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -8,6 +7,7 @@ import jsonschema_rs
 
 from ..declarations import Json, JsonObject, Schema
 from ..json_codec import decode_rounded, encode
+from ..text import escape_invisible
 
 ELICIT = "elicitation/create"
 
@@ -15,14 +15,6 @@ Field: TypeAlias = type[str | int | float | bool] | list[str] | Schema
 """A type, a list of choices, or a JSON Schema."""
 
 _FIELD_TYPES: dict[type, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
-_DECEPTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]")
-
-
-def escape_invisible(message: str) -> str:
-    """With the characters spelled out that would hide, reorder or overwrite what the user reads."""
-    if message.replace("\n", "").isprintable():
-        return message
-    return _DECEPTIVE.sub(lambda match: ascii(match[0])[1:-1], message.replace("\r\n", "\n"))
 
 
 def form(message: str, fields: Mapping[str, Field], required: Sequence[str] | None = None) -> JsonObject:
@@ -45,7 +37,7 @@ def _schema(field: Field) -> Schema:
 
 
 def confirmation(message: str) -> JsonObject:
-    return form(escape_invisible(message), {"confirm": {"type": "boolean", "title": "Go ahead"}})
+    return form(escape_invisible(message.replace("\r\n", "\n")), {"confirm": {"type": "boolean", "title": "Go ahead"}})
 
 
 def confirmed(response: JsonObject) -> bool:

@@ -6,6 +6,8 @@ from functools import lru_cache
 from msgspec import Struct
 
 from ..declarations import Json, JsonObject, Operation, Poll, Schema
+from ..schemas.walk import non_null
+from ..text import name_words, squash
 
 PAGE = "mcp_page"
 PAGE_SCHEMA: Schema = {"type": "string", "description": "Only as a result's note gives it."}
@@ -27,7 +29,6 @@ _FIRST_PAGE = re.compile(
     r" (?:page )?[`'\"]?(0|1|zero|one)\b",
     re.IGNORECASE,
 )
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SEARCH_VERBS = frozenset({"search", "query", "list", "find", "filter", "get", "fetch", "lookup", "scroll", "browse"})
 _WRITE_VERB = re.compile(
     r"add|append|apply|archive|cancel|charge|claim|create|delete|edit|import|insert|mark|modify|move|new|pay|pop"
@@ -36,14 +37,8 @@ _WRITE_VERB = re.compile(
 
 
 def normalized(name: str) -> str:
-    """Reduce a name to its letters and digits, in lower case."""
-    # The cache would otherwise keep a reply's keys, however long they are.
-    return _normalized(name[:100])
-
-
-@lru_cache(4096)
-def _normalized(name: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", name.lower())
+    """Squash a name, cut first because a reply's keys may be of any length."""
+    return squash(name[:100])
 
 
 def integer(value: Json) -> int | None:
@@ -131,7 +126,7 @@ class PageArguments(Struct):
 def argument_of(operation: Operation, key: str, name: str) -> Argument:
     schema = operation.input.get("properties", {}).get(key)
     schema = schema if isinstance(schema, dict) else {}
-    choices = [each for each in schema.get("anyOf") or schema.get("oneOf") or () if each != {"type": "null"}]
+    choices = non_null(schema)
     return Argument(key, normalized(name), choices[0] | schema if choices and isinstance(choices[0], dict) else schema)
 
 
@@ -158,7 +153,7 @@ def page_arguments(operation: Operation) -> PageArguments:
         return found
     found.searches = found.repeatable = operation.hints.read_only
     if operation.method == "POST" and not (found.searches or operation.hints.destructive or operation.confirm):
-        words = [word.lower() for word in _WORD.findall(f"{operation.name} {operation.path.rpartition('/')[2]}")]
+        words = name_words(f"{operation.name} {operation.path.rpartition('/')[2]}")
         if not any(map(_WRITE_VERB.fullmatch, words)):
             found.searches = not _SEARCH_VERBS.isdisjoint(words)
             found.repeatable = found.searches or bool(found.positions)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..declarations import Json, Schema
 from ..text import clip_json, first_sentence, json_size, series
-from .walk import MIRROR, Definitions, resolve
+from .walk import MIRROR, Definitions, breadth_first, included
 
 # These hold whatever is left out beside them. `not`, `if`, `unevaluatedProperties` and their like do not, so they go.
 _INDEPENDENT = frozenset(
@@ -123,9 +123,7 @@ class _Outliner:
 
     def _parts(self, schema: Schema, depth: int, chain: int) -> Iterator[Schema]:
         """Outlines of the other schemas that a value must fit."""
-        if "$ref" in schema:
-            yield self.outline(resolve(schema, self._definitions), depth, chain)
-        for member in schema.get("allOf", ()):
+        for member in included(schema, self._definitions, ["allOf"]):
             yield self.outline(member, depth, chain)
         # Outlines of distinct alternatives may overlap, which oneOf would refuse.
         for keyword in ("anyOf", "oneOf"):
@@ -134,16 +132,9 @@ class _Outliner:
 
 
 def description(schema: Schema, definitions: Definitions) -> str:
-    """The schema's own, or else that of what it refers to."""
-    for _ in range(_LONGEST_CHAIN):
-        if "description" in schema:
-            return str(schema["description"])
-        members = schema.get("allOf") or schema.get("anyOf") or schema.get("oneOf") or [None]
-        inner = resolve(schema, definitions) if "$ref" in schema else members[0]
-        if not isinstance(inner, dict):
-            break
-        schema = inner
-    return ""
+    """Return the schema's description, or else that of the first schema that it includes."""
+    chain = breadth_first([schema], lambda each: included(each, definitions)[:1])
+    return next((str(each["description"]) for each in chain if "description" in each), "")
 
 
 def _either(alternatives: list[Schema]) -> Schema:

@@ -13,7 +13,7 @@ from ..json_codec import ExactFloat
 from ..offload import HEAVY_VALUES, is_heavy, leave_loop
 from ..text import clip
 from .error_messages import explain
-from .walk import Definitions, children, resolve, standalone, with_children
+from .walk import Definitions, children, included, standalone, with_children
 
 _PATTERNS = FancyRegexOptions(backtrack_limit=100_000)
 _BACKTRACKS = re.compile(r"\(\?<?[=!]|\\[1-9kbB]")
@@ -77,9 +77,8 @@ class SchemaValidator:
             if not isinstance(schema, dict):
                 continue
             yield None
-            target = self.schema if schema.get("$ref") == "#" else resolve(schema, definitions)
-            combined = (each for keyword in ("allOf", "anyOf", "oneOf") for each in schema.get(keyword, ()))
-            pending += ((each, value) for each in (target, schema.get("then"), schema.get("else"), *combined))
+            applied = (*included(schema, definitions, root=self.schema), schema.get("then"), schema.get("else"))
+            pending += ((each, value) for each in applied)
             if isinstance(value, dict):
                 named, others = schema.get("properties", {}), schema.get("additionalProperties")
                 for key, member in value.items():

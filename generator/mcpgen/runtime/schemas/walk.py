@@ -1,4 +1,4 @@
-"""What a tool's schema says of its arguments, for the forms and URIs that have types of their own."""
+"""Walks JSON Schemas: their subschemas, and what they include through `$ref`, `allOf`, `anyOf` and `oneOf`."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
@@ -11,6 +11,7 @@ Definitions: TypeAlias = Mapping[str, Schema]
 DEFS = "#/$defs/"
 MIRROR = "x-mcp-header"
 
+_COMBINATORS = ("allOf", "anyOf", "oneOf")
 _ONE = frozenset(
     {
         "additionalProperties",
@@ -93,24 +94,71 @@ def descend(value: Json, steps: Iterable[str | int]) -> Json:
     return value
 
 
-def resolve(schema: Schema, definitions: Definitions) -> Json:
-    """What the schema's `$ref` points at, or None if that is not among the definitions."""
-    return descend(definitions, steps) if (steps := ref_steps(schema)) else None
+def resolve(schema: Schema, definitions: Definitions, root: Schema | None = None) -> Json:
+    """Return the target of the schema's `$ref`, or None. A pointer outside `#/$defs/` is looked up in `root`."""
+    if steps := ref_steps(schema):
+        return descend(definitions, steps)
+    ref = schema.get("$ref")
+    return descend(root, pointer_steps(ref)) if isinstance(ref, str) and ref.partition("/")[0] == "#" else None
+
+
+def included(
+    schema: Schema, definitions: Definitions, keywords: Iterable[str] = _COMBINATORS, root: Schema | None = None
+) -> list[Json]:
+    """Return the target of the schema's `$ref` (None if it is broken), then the members of each of `keywords`."""
+    target = [resolve(schema, definitions, root)] if "$ref" in schema else []
+    return target + [each for keyword in keywords for each in schema.get(keyword, ())]
+
+
+def non_null(schema: Schema, keywords: Iterable[str] = ("anyOf", "oneOf")) -> list[Json]:
+    """Return the members of each of `keywords`, except for the schema of null."""
+    return [each for keyword in keywords for each in schema.get(keyword, ()) if each != {"type": "null"}]
+
+
+def breadth_first(schemas: Iterable[Json], successors: Callable[[Schema], Iterable[Json]]) -> Iterator[Schema]:
+    """Yield the schemas and all that they reach, nearest first and once each. Boolean schemas are skipped."""
+    queue, seen = list(schemas), set()
+    for schema in queue:
+        if isinstance(schema, dict) and id(schema) not in seen:
+            seen.add(id(schema))
+            yield schema
+            queue += successors(schema)
 
 
 def layers(schemas: Iterable[Json], definitions: Definitions) -> list[Schema]:
-    """The schemas with all that they refer to or combine, each after its own parts."""
+    """Return the schemas and all that they include in post-order, so that a later one overrides an earlier one."""
     seen: set[int] = set()
 
     def walk(members: Iterable[Json]) -> Iterator[Schema]:
         for schema in members:
             if isinstance(schema, dict) and id(schema) not in seen:
                 seen.add(id(schema))
-                combined = (each for keyword in ("allOf", "anyOf", "oneOf") for each in schema.get(keyword, ()))
-                yield from walk([resolve(schema, definitions), *combined])
+                yield from walk(included(schema, definitions))
                 yield schema
 
     return list(walk(schemas))
+
+
+def inline_ref(schema: Json, definitions: Definitions) -> Schema:
+    """Replace the schema's `$ref` with the keywords of its target. Its own keywords win, and a broken `$ref` stays."""
+    merged: Schema = {}
+    for each in breadth_first([schema], lambda each: included(each, definitions, ())):
+        merged.pop("$ref", None)
+        merged = each | merged
+    return merged
+
+
+def flatten(schema: Json, definitions: Definitions) -> Schema:
+    """Merge a schema with its `$ref`, its `allOf`, and its alternative if only one is not null. The nearest wins."""
+
+    def successors(each: Schema) -> list[Json]:
+        alternatives = non_null(each)
+        return included(each, definitions, ["allOf"]) + (alternatives if len(alternatives) == 1 else [])
+
+    merged: Schema = {}
+    for each in breadth_first([schema], successors):
+        merged = each | merged
+    return merged
 
 
 def references(schema: Schema, definitions: Definitions, known: Container[str] = ()) -> Iterator[str]:
@@ -149,19 +197,5 @@ def _mirrors(schema: Schema, path: tuple[str, ...]) -> Iterator[Mirror]:
 
 
 def argument_schema(tool: Tool, name: str, definitions: Definitions) -> Schema:
-    return _flat(tool.input.get("properties", {}).get(name), {**definitions, **tool.input.get("$defs", {})})
-
-
-def _flat(schema: Json, definitions: Definitions) -> Schema:
-    """With its reference followed, and without the alternative of null."""
-    merged: Schema = {}
-    waiting, seen = [schema], set()
-    while waiting:
-        if isinstance(schema := waiting.pop(0), dict) and id(schema) not in seen:
-            seen.add(id(schema))
-            merged = schema | merged
-            if len(steps := ref_steps(schema)) == 1:
-                waiting.append(definitions.get(steps[0]))
-            choices = [each for key in ("anyOf", "oneOf") for each in schema.get(key, ()) if each != {"type": "null"}]
-            waiting += [*schema.get("allOf", ()), *(choices if len(choices) == 1 else ())]
-    return merged
+    """Return the flattened schema of one of a tool's arguments."""
+    return flatten(tool.input.get("properties", {}).get(name), {**definitions, **tool.input.get("$defs", {})})

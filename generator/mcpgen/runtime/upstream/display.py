@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from ..declarations import Json, Operation
 from ..masking import MASK, Secrets, mask_text
 from ..offload import leave_loop
+from ..text import escape_invisible
 from .auth.fields import AuthFields, has_secret_name
 from .base_urls import Url
 from .messages import GeneratedKey, UpstreamRequest
@@ -16,7 +17,6 @@ _MAX_BODY_ON_LOOP = 1 << 20
 _HIDDEN = "McpHiddenFixedValues"
 _VALUE = re.compile(r"(?<==)[^&]{12,}")
 _BOUNDARY = re.compile(r"; boundary=([0-9a-f]{32})$")
-_INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def display(request: UpstreamRequest, base: Url, masked: AuthFields, secrets: Secrets) -> str:
@@ -66,4 +66,4 @@ def _text(data: bytes) -> str:
         text = data.decode()
     except UnicodeDecodeError:
         return f"(binary, {len(data):,} B)"
-    return text if text.isprintable() else _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return escape_invisible(text)

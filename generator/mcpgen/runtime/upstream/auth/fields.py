@@ -11,11 +11,11 @@ from msgspec import Struct
 
 from ...declarations import ApiKey, Basic, Bearer, Scheme
 from ...masking import MASK, Secret
+from ...text import name_words
 from ..encoding.builder import FRAMING_HEADERS
 from ..encoding.styles import cookie_text, header_text, percent
 from ..messages import join_queries
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_NAME = re.compile(
     r"(token|secret|pass(word|wd|phrase|code)|credentials?|authorization|authentication|signature|sess(ion)?-?(id)?"
     r"|(^|-)(auth|pass|pwd|pin|sid|sig|jwt)"
@@ -88,7 +88,7 @@ def _may_be_name(before: str, segment: str) -> bool:
 
 
 def _kebab_case(name: str) -> str:
-    return "-".join(_WORD.findall(name)).lower()
+    return "-".join(filter(str.isalpha, name_words(name)))
 
 
 class AuthFields(Struct, frozen=True):

@@ -1,0 +1,20 @@
+"""The text helpers that the compiler and the runtime share."""
+
+from mcpgen.runtime.text import escape_invisible, name_words, squash, words
+
+
+def test_words_keep_numbers_and_plural_acronyms_whole():
+    assert words("s3URLs für_alle") == ["s3", "urls", "für", "alle"]
+
+
+def test_name_words_split_at_numbers_and_after_acronyms():
+    assert name_words("delete2Users-APIId") == ["delete", "2", "users", "api", "id"]
+
+
+def test_squash_keeps_letters_of_any_script():
+    assert squash("$Page[Größe]_2") == "pagegröße2"
+
+
+def test_escape_invisible_keeps_line_endings_and_joiners():
+    assert escape_invisible("a\r\n\tb\u200d") == "a\r\n\tb\u200d"
+    assert escape_invisible("a\rb\u202e\u200b\U000e0041") == r"a\rb\u202e\u200b\U000e0041"
