@@ -100,7 +100,7 @@ def test_a_verdict_is_kept_until_expiry_and_within_bounds(start, issuer, monkeyp
     monkeypatch.setattr(
         jwt, "decode", lambda token, *args, **more: decoded.append(token) or decode(token, *args, **more)
     )
-    monkeypatch.setattr(lru, "MOST_ENTRIES", 2)
+    monkeypatch.setattr(lru, "MAX_ENTRIES", 2)
     client, (first, second, third) = start(**issuer.env), (issuer.token(sub=name) for name in "abc")
     assert {status(client, token) for token in (first, first, second, first, third, first)} == {200}
     assert decoded == [token.encode() for token in (first, second, third, first)]
@@ -152,7 +152,7 @@ def test_an_outage_is_503_but_for_keys_that_were_known_lately(start, issuer, mon
     issuer.answer = Answer(status=500)
     time.sleep(0.06)
     assert (status(client, token), status(client, issuer.token(header={"kid": "new"}))) == (200, 503)
-    monkeypatch.setattr(issuer, "_GRACE_SECONDS", 0)
+    monkeypatch.setattr("mcpgen.runtime.auth.issuer._GRACE_SECONDS", 0)
     assert status(client, token) == 503
 
 

@@ -53,7 +53,7 @@ def test_expired_entries_are_purged(tmp_path, monkeypatch):
         await store.put("new", b"1", 60)
         await store.close()
 
-    monkeypatch.setattr(sqlite, "NEWS_SECONDS", -1)
+    monkeypatch.setattr(sqlite, "PUBLISHED_TTL", -1)
     asyncio.run(fill(SqliteStore(path := tmp_path / "store.db")))
     assert query(path, "SELECT key FROM entries UNION SELECT item FROM news") == [("new",)]
     assert query(path, "PRAGMA user_version") == [(1,)]

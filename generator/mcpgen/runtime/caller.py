@@ -1,4 +1,4 @@
-"""Who a request comes from."""
+"""The identity, scopes and upstream credentials of the client that made a request."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -8,6 +8,8 @@ from msgspec import Struct
 
 
 class _Secret(Struct, frozen=True):
+    """A secret string that `repr` does not show."""
+
     text: str
 
     def __repr__(self) -> str:
@@ -19,14 +21,14 @@ class Credential(_Secret, frozen=True, tag="Credential"):
 
 
 class SubjectToken(_Secret, frozen=True, tag="Subject"):
-    """The token presented to this server. It goes to the authorization server, in exchange for the API's."""
+    """The token presented to this server, which is exchanged for an API's token (RFC 8693)."""
 
 
 class MissingCredential(Struct, frozen=True, tag="Lacking"):
-    """The caller must act as itself at an API, and has nothing to do that with."""
+    """A marker that an API needs the caller's own credential, and the caller has none."""
 
     reason: str
-    """Worded to follow "The API was not called, as "."""
+    """The end of an error message that starts "The API was not called, as "."""
 
 
 UpstreamAuth: TypeAlias = Credential | SubjectToken | MissingCredential
@@ -34,17 +36,19 @@ UpstreamAuth: TypeAlias = Credential | SubjectToken | MissingCredential
 
 
 class Caller(Struct, frozen=True):
-    id: str
-    """Stable across requests and replicas, and what state, handles and tasks are bound to.
+    """An authenticated client. Tasks store it, so the field names are part of the store's format."""
 
-    The account, then after a space the hash of each Credential.
+    id: str
+    """The identity that request state, handles and tasks are bound to, stable across requests and replicas.
+
+    It is the account, then after a space the hash of each Credential.
     """
     scopes: frozenset[str] | None = None
-    """None where the way in has no scopes, which allows everything."""
+    """The granted OAuth scopes. None allows everything, for authentication methods that have no scopes."""
     upstream: Mapping[str, UpstreamAuth] | None = None
-    """By API, for those at which it acts as itself. The others are called with the server's credentials."""
+    """The caller's own authentication, by API name. Other APIs are called with the server's credentials."""
     expires: float | None = None
-    """When its token does."""
+    """The Unix time at which the caller's token expires."""
 
     @property
     def seconds_left(self) -> float | None:
@@ -52,14 +56,16 @@ class Caller(Struct, frozen=True):
 
     @property
     def account(self) -> str:
-        """For logs and rate limits: it holds no trace of a credential, and is not the caller's to choose."""
+        """The name used in logs and rate limits. Nothing in it comes from a credential or the caller's choice."""
         return self.id.partition(" ")[0]
 
     def __repr__(self) -> str:
         return f"Caller({self.account!r})"
 
     def may(self, scopes: Iterable[str]) -> bool:
+        """Return whether the caller has all of these scopes."""
         return self.scopes is None or self.scopes.issuperset(scopes)
 
 
 LOCAL = Caller("local")
+"""The caller of a server that has no authentication, as over stdio."""
