@@ -29,7 +29,7 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Imports on first use, so that neither `mcpgen --help` nor `mcpgen.runtime` loads the compiler."""
+        """Import a public name on first use, so that `mcpgen --help` and `mcpgen.runtime` skip the compiler."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         modules = (

@@ -1,4 +1,4 @@
-"""The Python API: the stages in order, from a spec to a project, a server, a verdict or a diff."""
+"""The Python API: runs the compiler's stages to compile, check, build or compare specs."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ _STRICT_WARNINGS = ("invalid-openapi", "unknown-field", "stale-call")
 
 
 class Options(TypedDict, total=False):
-    """How a spec is read. Every function here takes these as keywords."""
+    """The options for reading a spec. Every public function here takes them as keywords."""
 
     name: str | None
     overlays: Sequence[Location]
@@ -39,48 +39,55 @@ class Options(TypedDict, total=False):
     remote_refs: bool
     ref_roots: Sequence[Location]
     strict: bool
-    """Validate the whole document, and make errors of repairs, skipped operations, invalid OpenAPI and drift."""
+    """Whether to validate fully, and make errors of repairs, skipped operations, invalid OpenAPI and drift."""
     progress: Callable[[str], None]
-    """Called with the name of each stage as it starts."""
+    """A callback that receives the name of each stage as it starts."""
     on_input: Callable[[str], None]
-    """Called with the URI of each input before it is read, so also for one that proves missing or broken."""
+    """A callback that receives each input's URI before it is read, even if the read then fails."""
 
 
 @dataclass(frozen=True)
 class Compilation:
+    """The result of `compile_spec`: a project and its findings, none of them an error."""
+
     project: Project
     findings: tuple[Finding, ...]
 
 
 @dataclass(frozen=True)
 class Build(Compilation):
+    """The result of `build` or `drift`: a compilation and its output folder."""
+
     directory: Path
     differences: tuple[Difference, ...]
-    """The files that were not as they should be. Empty where the folder was current."""
+    """The files that differed from the build's output. Empty if the folder was up to date."""
 
 
 @dataclass(frozen=True)
 class Check:
+    """The result of `check`."""
+
     project: Project | None
-    """None where an error stopped the compiler."""
+    """The compiled project, or None if an error stopped the compiler."""
     findings: tuple[Finding, ...]
 
     @property
     def passed(self) -> bool:
+        """Whether there are no errors and no skipped operations."""
         return all(finding.severity not in (Severity.ERROR, Severity.SKIPPED) for finding in self.findings)
 
 
 def compile_spec(spec: Location, **options: Unpack[Options]) -> Compilation:
-    """Lower an OpenAPI document or a manifest, given as a path or a URL. Raises SpecError."""
-    checked = _examine(spec, options, validating=options.get("strict", False))
+    """Compile an OpenAPI document or a manifest, given as a path or a URL, to a Project. Raises SpecError."""
+    checked = _compile(spec, options, validate=options.get("strict", False))
     if checked.project is None or any(finding.severity is Severity.ERROR for finding in checked.findings):
         raise SpecError(*checked.findings)
     return Compilation(checked.project, checked.findings)
 
 
 def check(spec: Location, **options: Unpack[Options]) -> Check:
-    """Every finding, those of full OpenAPI validation among them. A bad spec raises nothing."""
-    return _examine(spec, options, validating=True)
+    """Compile a spec with full OpenAPI validation, and return every finding. A bad spec does not raise."""
+    return _compile(spec, options, validate=True)
 
 
 def build(
@@ -99,15 +106,15 @@ def build(
     _check_drop(drop)
     compilation = compile_spec(spec, **options)
     files, directory = _render(compilation.project, output, templates, options)
-    given, missing = _build_options(compilation.project, templates, options), Findings()
+    build_options, missing = _build_options(compilation.project, templates, options), Findings()
 
     def check_options(lock: Lock) -> None:
-        missing.extend(missing_options(lock, directory, compilation.project.server, given, drop))
+        missing.extend(missing_options(lock, directory, compilation.project.server, build_options, drop))
         missing.raise_errors()
 
-    _announce("Writing", options)
+    _report_progress("Writing", options)
     _create_scaffold(compilation.project)
-    differences = write(files, directory, force=force, options=given, on_lock=check_options)
+    differences = write(files, directory, force=force, options=build_options, on_lock=check_options)
     return Build(compilation.project, (*missing, *compilation.findings), directory, tuple(differences))
 
 
@@ -119,27 +126,30 @@ def drift(
     drop: Collection[str] = (),
     **options: Unpack[Options],
 ) -> Build:
-    """What `build` would give, without writing anything. A missing option is among the findings. Raises SpecError."""
+    """Compare `output` with what `build` would write, without writing anything.
+
+    An option of the last build that is missing is reported as a finding. Raises SpecError.
+    """
     _check_drop(drop)
     compilation = compile_spec(spec, **options)
     files, directory = _render(compilation.project, output, templates, options)
-    given, findings = _build_options(compilation.project, templates, options), list(compilation.findings)
+    build_options, findings = _build_options(compilation.project, templates, options), list(compilation.findings)
 
     def check_options(lock: Lock) -> None:
-        findings.extend(missing_options(lock, directory, compilation.project.server, given, drop))
+        findings.extend(missing_options(lock, directory, compilation.project.server, build_options, drop))
 
-    differences = compare(files, directory, options=given, on_lock=check_options)
+    differences = compare(files, directory, options=build_options, on_lock=check_options)
     return Build(compilation.project, tuple(findings), directory, tuple(differences))
 
 
 def diff(old: Location, new: Location, **options: Unpack[Options]) -> Diff:
-    """What changes for callers when the server of `new` replaces that of `old`. Raises SpecError."""
+    """Compare the tool contracts of two specs, and return what changes for callers. Raises SpecError."""
     from .contract_diff.contract import compare_servers, compare_usages
 
     compilations = [compile_spec(spec, **options) for spec in (old, new)]
     before, after = (each.project for each in compilations)
-    idle = [[each for each in side.findings if each.code == "idle-filter"] for side in compilations]
-    _announce("Comparing", options)
+    unmatched = [[each for each in side.findings if each.code == "idle-filter"] for side in compilations]
+    _report_progress("Comparing", options)
     with deep_recursion():
         changes = [*compare_servers(before.server, after.server).changes, *compare_usages(before, after)]
     if before.templates and not after.templates:
@@ -148,15 +158,16 @@ def diff(old: Location, new: Location, **options: Unpack[Options]) -> Diff:
     order = {key: at for at, key in enumerate(dict.fromkeys((each.kind, each.name) for each in changes))}
     return Diff(
         tuple(sorted(dict.fromkeys(changes), key=lambda each: order[each.kind, each.name])),
-        tuple(each for each in idle[1] if any(each.message == other.message for other in idle[0])),
+        tuple(each for each in unmatched[1] if any(each.message == other.message for other in unmatched[0])),
     )
 
 
-def _examine(spec: Location, options: Options, *, validating: bool) -> Check:
+def _compile(spec: Location, options: Options, *, validate: bool) -> Check:
+    """Load, lower and optionally validate a spec, collecting errors as findings."""
     findings, root, project = Findings(), None, None
-    selection = Selection(_filters(options.get("include", ())), _filters(options.get("exclude", ())))
-    with _collecting(findings):
-        _announce("Reading", options)
+    selection = Selection(_parse_filters(options.get("include", ())), _parse_filters(options.get("exclude", ())))
+    with _collect_errors(findings):
+        _report_progress("Reading", options)
         roots = list(map(Path, options.get("ref_roots", ())))
         reader = Reader(
             findings,
@@ -165,22 +176,25 @@ def _examine(spec: Location, options: Options, *, validating: bool) -> Check:
             on_input=options.get("on_input", lambda uri: None),
         )
         root = reader.load(os.fspath(spec), overlays=[os.fspath(each) for each in options.get("overlays", ())])
-        _announce("Making tools", options)
+        _report_progress("Making tools", options)
         if is_manifest(root):
             lowered = lower_manifest(root, reader, findings, name=options.get("name"), selection=selection, roots=roots)
         else:
             lowered = lower_openapi(root, findings, name=options.get("name"), selection=selection)
         findings.raise_errors()
         project = replace(lowered, inputs=lowered.inputs or reader.inputs)
-    for document in _documents(root, project) if validating and root else ():
-        _announce("Validating", options)
-        with _collecting(findings):
+    for document in _openapi_documents(root, project) if validate and root else ():
+        _report_progress("Validating", options)
+        with _collect_errors(findings):
             _validate(document, project, findings)
-    return Check(project, tuple(map(_strictly, findings) if options.get("strict") else findings))
+    return Check(project, tuple(map(_apply_strict, findings) if options.get("strict") else findings))
 
 
-def _documents(root: Node, project: Project | None) -> Iterable[Node]:
-    """The OpenAPI documents behind a spec. The root of a manifest's `http:` tool is a part of the manifest."""
+def _openapi_documents(root: Node, project: Project | None) -> Iterable[Node]:
+    """Return the OpenAPI documents that a spec uses.
+
+    The origin of an `http:` tool is inside the manifest, so it is skipped.
+    """
     if not is_manifest(root):
         return [root]
     roots = [origin.root for origin in project.origins.values()] if project else []
@@ -188,21 +202,22 @@ def _documents(root: Node, project: Project | None) -> Iterable[Node]:
 
 
 def _validate(document: Node, project: Project | None, findings: Findings) -> None:
+    """Add the findings of OpenAPI validation, except those in operations that did not become tools."""
     # The validator is slow to import, and a plain build does without it.
     from .openapi.conformance import validate
 
     found = Findings()
     found.extend(findings)
     validate(document, found)
-    left_out = tuple(_left_out(document, project)) if project else ()
-    findings.extend(finding for finding in found if not _prefix(finding.place).startswith(left_out))
+    excluded = tuple(_excluded_prefixes(document, project)) if project else ()
+    findings.extend(finding for finding in found if not _prefix(finding.place).startswith(excluded))
 
 
-def _left_out(document: Node, project: Project) -> Iterator[str]:
-    """Where the operations stand that did not become tools. A flaw in one of them touches nothing."""
-    taken = {(origin.root.identity, origin.path, origin.method) for origin in project.origins.values()}
+def _excluded_prefixes(document: Node, project: Project) -> Iterator[str]:
+    """Yield the location prefix of each operation that did not become a tool."""
+    included = {(origin.root.identity, origin.path, origin.method) for origin in project.origins.values()}
     for entry in find_entries(document, Findings()):
-        if (document.identity, entry.origin.path, entry.origin.method) not in taken:
+        if (document.identity, entry.origin.path, entry.origin.method) not in included:
             yield _prefix(entry.origin.operation.place)
 
 
@@ -211,8 +226,8 @@ def _prefix(place: Place) -> str:
 
 
 @contextmanager
-def _collecting(findings: Findings) -> Iterator[None]:
-    """What stops a stage joins the findings that came before it."""
+def _collect_errors(findings: Findings) -> Iterator[None]:
+    """Catch an error that stops a stage, and add it to `findings`."""
     try:
         with deep_recursion():
             yield
@@ -222,16 +237,17 @@ def _collecting(findings: Findings) -> Iterator[None]:
         findings.error(error.place, "broken-ref", error.message, error.help)
 
 
-def _filters(texts: Iterable[str]) -> tuple[Filter, ...]:
+def _parse_filters(texts: Iterable[str]) -> tuple[Filter, ...]:
     return tuple(map(Filter.parse, texts))
 
 
-def _strictly(finding: Finding) -> Finding:
-    flaw = finding.severity is not Severity.WARNING or finding.code in _STRICT_WARNINGS
-    return replace(finding, severity=Severity.ERROR) if flaw else finding
+def _apply_strict(finding: Finding) -> Finding:
+    """Turn a finding into an error if `--strict` applies to it."""
+    is_error = finding.severity is not Severity.WARNING or finding.code in _STRICT_WARNINGS
+    return replace(finding, severity=Severity.ERROR) if is_error else finding
 
 
-def _announce(stage: str, options: Options) -> None:
+def _report_progress(stage: str, options: Options) -> None:
     if "progress" in options:
         options["progress"](stage)
 
@@ -240,7 +256,8 @@ def _announce(stage: str, options: Options) -> None:
 def _render(
     project: Project, output: Location | None, templates: Location | None, options: Options
 ) -> tuple[dict[str, bytes], Path]:
-    _announce("Rendering", options)
+    """Render the project, and return its files and the output folder."""
+    _report_progress("Rendering", options)
     directory = Path(output) if output else Path("generated", project.server.name)
     return render(project, Path(templates) if templates else None), directory
 
@@ -251,10 +268,10 @@ def _check_drop(drop: Collection[str]) -> None:
 
 
 def _build_options(project: Project, templates: Location | None, options: Options) -> BuildOptions:
-    """The options as the lock file records them, whatever their order and spelling."""
+    """Return the options in the canonical form that the lock file records."""
 
     def canonical(filters: Iterable[str]) -> tuple[str, ...]:
-        return tuple(sorted({str(each) for each in _filters(filters)}))
+        return tuple(sorted({str(each) for each in _parse_filters(filters)}))
 
     return BuildOptions(
         name=project.server.name if options.get("name") else "",

@@ -1,4 +1,4 @@
-"""Findings for people and for programs."""
+"""Findings (errors, warnings and repairs with source locations), and their text and JSON reports."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,21 +10,28 @@ from .runtime.declarations import JsonObject
 
 
 class Severity(StrEnum):
+    """The severity of a finding, from most to least severe."""
+
     ERROR = "error"
-    """Nothing is built."""
+    """A problem that stops the build."""
     SKIPPED = "skipped"
-    """An operation cannot be called rightly and is left out. An error with --strict."""
+    """An operation that is left out because no correct request can be made for it. An error with --strict."""
     REPAIRED = "repaired"
-    """A flaw had one reading, which was taken. An error with --strict."""
+    """A mistake with only one sensible meaning, which the compiler assumed. An error with --strict."""
     WARNING = "warning"
 
 
 @dataclass(frozen=True)
 class Place:
+    """A source location: a file and a JSON pointer."""
+
     file: str
     pointer: str = ""
     locate: Callable[[], tuple[int, int] | None] = field(default=lambda: None, compare=False, repr=False)
-    """Gives line and column, from 1. It may parse the file again, so only findings that are shown call it."""
+    """A function that returns the line and column, starting at 1.
+
+    It may parse the file again, so it is called only for findings that are shown.
+    """
 
     def __str__(self) -> str:
         return ":".join(map(str, (self.file, *(self.locate() or ()))))
@@ -32,9 +39,11 @@ class Place:
 
 @dataclass(frozen=True)
 class Finding:
+    """A diagnostic: one problem in the input, with its location and advice on fixing it."""
+
     severity: Severity
     code: str
-    """The kind of flaw, in kebab case. Reports group by it."""
+    """The kind of problem, in kebab case. Reports group by it."""
     message: str
     place: Place
     help: str = ""
@@ -47,7 +56,7 @@ class Finding:
 
 
 class SpecError(Exception):
-    """The input cannot be used. Carries every finding of the run, at least one of them an error."""
+    """An error for input that cannot be compiled. It carries every finding of the run, at least one an error."""
 
     def __init__(self, *findings: Finding) -> None:
         super().__init__()
@@ -55,7 +64,7 @@ class SpecError(Exception):
 
     @classmethod
     def at(cls, place: Place, code: str, message: str, help: str) -> Self:
-        """With one error, for a stage that collects no findings."""
+        """Create a SpecError with a single error, for a stage that collects no findings."""
         return cls(Finding(Severity.ERROR, code, message, place, help))
 
     def __str__(self) -> str:
@@ -63,7 +72,7 @@ class SpecError(Exception):
 
 
 class Findings:
-    """Collects the findings of one run, each once."""
+    """The findings of one run, in order and without duplicates."""
 
     def __init__(self) -> None:
         self._found: dict[Finding, None] = {}
@@ -91,6 +100,7 @@ class Findings:
         self.extend([Finding(Severity.WARNING, code, message, place, help)])
 
     def raise_errors(self) -> None:
+        """Raise SpecError with all the findings, if any of them is an error."""
         if any(finding.severity is Severity.ERROR for finding in self):
             raise SpecError(*self)
 
@@ -102,27 +112,33 @@ _NOUNS = {
     Severity.WARNING: "warning",
 }
 
-# How many findings of one kind are shown.
-SOME = {Severity.ERROR: 20, Severity.SKIPPED: 10, Severity.REPAIRED: 3, Severity.WARNING: 3}
+CHECK_LIMITS = {Severity.ERROR: 20, Severity.SKIPPED: 10, Severity.REPAIRED: 3, Severity.WARNING: 3}
+"""How many findings of each code `mcpgen check` shows."""
 
-FEW = SOME | {Severity.REPAIRED: 1, Severity.WARNING: 1}
+BUILD_LIMITS = CHECK_LIMITS | {Severity.REPAIRED: 1, Severity.WARNING: 1}
+"""How many findings of each code the other commands show."""
 
 
 def counted(number: int, noun: str) -> str:
+    """Format a number with its noun, such as "1 tool" or "1,200 tools"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def tally(findings: Iterable[Finding]) -> str:
+def format_totals(findings: Iterable[Finding]) -> str:
+    """Format the number of findings of each severity, such as "1 error, 2 warnings"."""
     counts = Counter(finding.severity for finding in findings)
     return ", ".join(counted(counts[each], noun) for each, noun in _NOUNS.items() if counts[each]) or "no findings"
 
 
-def as_text(findings: Iterable[Finding], shown: Mapping[Severity, int] | None = SOME) -> str:
-    """The gravest come last, where a terminal leaves them in view. With None for `shown`, nothing is left out."""
+def format_findings(findings: Iterable[Finding], limits: Mapping[Severity, int] | None = CHECK_LIMITS) -> str:
+    """Format findings by code, with the most severe last so that they stay visible in a terminal.
+
+    If `limits` is None, every finding is shown.
+    """
     paragraphs = []
-    for group in reversed(_groups(findings)):
+    for group in reversed(_group(findings)):
         first = group[0]
-        examples = group[: shown[first.severity]] if shown else group
+        examples = group[: limits[first.severity]] if limits else group
         lines = [f"{first.code}: {counted(len(group), _NOUNS[first.severity])}"] if len(group) > 1 else []
         lines += map(str, examples)
         lines += [f"... and {len(group) - len(examples):,} more"] if len(group) > len(examples) else []
@@ -130,22 +146,25 @@ def as_text(findings: Iterable[Finding], shown: Mapping[Severity, int] | None = 
     return "\n".join(paragraphs)
 
 
-def abridged(findings: Iterable[Finding], shown: Mapping[Severity, int]) -> bool:
-    return any(len(group) > shown[group[0].severity] for group in _groups(findings))
+def is_truncated(findings: Iterable[Finding], limits: Mapping[Severity, int]) -> bool:
+    """Return whether `format_findings` would omit any finding under these limits."""
+    return any(len(group) > limits[group[0].severity] for group in _group(findings))
 
 
 def findings_json(findings: Iterable[Finding]) -> list[JsonObject]:
-    return [_entry(finding) for group in _groups(findings) for finding in group]
+    """Convert findings to JSON objects, the most severe first."""
+    return [_finding_json(finding) for group in _group(findings) for finding in group]
 
 
-def _groups(findings: Iterable[Finding]) -> Sequence[Sequence[Finding]]:
+def _group(findings: Iterable[Finding]) -> Sequence[Sequence[Finding]]:
+    """Group findings by severity and code, the most severe first."""
     groups: dict[tuple[int, str], list[Finding]] = {}
     for finding in findings:
         groups.setdefault((list(Severity).index(finding.severity), finding.code), []).append(finding)
     return [groups[key] for key in sorted(groups)]
 
 
-def _entry(finding: Finding) -> JsonObject:
+def _finding_json(finding: Finding) -> JsonObject:
     line, column = finding.place.locate() or (None, None)
     return {
         "severity": finding.severity,

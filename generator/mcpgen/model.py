@@ -1,4 +1,4 @@
-"""What lowering hands to the later stages, whichever kind of file it read."""
+"""The intermediate representation that OpenAPI documents and manifests are both lowered to."""
 
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ from .runtime.declarations import File, Json, JsonObject, Server, Tool
 
 @dataclass(frozen=True)
 class Origin:
-    """Where an operation stands in its OpenAPI document."""
+    """The location of an operation in its OpenAPI document."""
 
     root: Node
     path: str
@@ -39,21 +39,22 @@ class Example:
 
 @dataclass(frozen=True)
 class ValueType:
-    """What a document says of a JSON value. Its parts are made on demand, since schemas are large and recursive."""
+    """The static type of a JSON value. Nested types are computed lazily, since schemas are large and recursive."""
 
     types: frozenset[str] = frozenset()
-    """The JSON types but null. Empty where the document does not say."""
+    """The possible JSON types, except null. Empty if the document does not say."""
     fields: Mapping[str, Callable[[], "ValueType"]] = field(default_factory=dict)
     others: Callable[[], "ValueType"] | None = None
-    """The type of fields besides `fields`, where an object has any."""
+    """The type of an object's additional properties, if it has any."""
     item: Callable[[], "ValueType"] = field(default=lambda: UNKNOWN)
     enum: tuple[Json, ...] | None = None
     path: str | None = None
-    """Where it stands in the reply, such as `orders[].id`. None for a value that an expression made."""
+    """The value's path in the response, such as `orders[].id`. None for a value computed by an expression."""
     schemas: frozenset[object] = frozenset()
-    """Identifies the schemas that it comes from."""
+    """The identities of the schemas that the type comes from."""
 
     def itself(self) -> "ValueType":
+        """Return this type. The bound method serves wherever a lazily computed type is expected."""
         return self
 
 
@@ -61,13 +62,13 @@ UNKNOWN: ValueType = ValueType()
 
 
 def union(alternatives: Sequence[ValueType]) -> ValueType:
-    """The type of a value that is any one of the alternatives."""
+    """Return the type of a value that may be any of the alternatives."""
     if not alternatives or not all(each.types for each in alternatives):
         return UNKNOWN
     if len(alternatives) == 1:
         return alternatives[0]
 
-    def joined(parts: list[Callable[[], ValueType]]) -> Callable[[], ValueType]:
+    def lazy_union(parts: list[Callable[[], ValueType]]) -> Callable[[], ValueType]:
         return lambda: union([each() for each in parts])
 
     names = dict.fromkeys(name for each in alternatives for name in each.fields)
@@ -75,9 +76,11 @@ def union(alternatives: Sequence[ValueType]) -> ValueType:
     enums = [each.enum for each in alternatives]
     return ValueType(
         types=frozenset().union(*(each.types for each in alternatives)),
-        fields={name: joined([each.fields[name] for each in alternatives if name in each.fields]) for name in names},
-        others=joined(others) if others else None,
-        item=joined([each.item for each in alternatives if "array" in each.types]),
+        fields={
+            name: lazy_union([each.fields[name] for each in alternatives if name in each.fields]) for name in names
+        },
+        others=lazy_union(others) if others else None,
+        item=lazy_union([each.item for each in alternatives if "array" in each.types]),
         enum=None if None in enums else tuple(value for each in enums for value in each or ()),
         path=alternatives[0].path,
         schemas=frozenset().union(*(each.schemas for each in alternatives)),
@@ -85,63 +88,78 @@ def union(alternatives: Sequence[ValueType]) -> ValueType:
 
 
 class Mismatch(NamedTuple):
+    """A disagreement between a manifest and the OpenAPI document."""
+
     key: str
     """The manifest's key, such as `pick`, or the tool that a handler calls."""
     message: str
 
 
 class Read(NamedTuple):
+    """A use of a response value by an expression or a handler."""
+
     value: ValueType
     whole: bool = False
-    """Its fields are used too, at any depth."""
+    """Whether its fields are used too, at any depth."""
     names: frozenset[str] | None = None
     """With `whole`, the only fields that can be in use."""
 
 
 class Call(NamedTuple):
+    """A call that a manifest entry makes to a tool."""
+
     tool: Tool
     given: frozenset[str]
-    """The arguments that it has."""
+    """The names of the arguments passed."""
     computed: frozenset[str] | None
-    """The arguments whose values are known only at run time. None where that may be any."""
+    """The arguments whose values are known only at run time. None if that may be any of them."""
 
 
 @dataclass
 class Usage:
-    """What a tool, a resource or a prompt of a manifest takes from the APIs behind it."""
+    """The parts of the upstream APIs that a manifest's tool, resource or prompt depends on."""
 
     mismatches: list[Mismatch] = field(default_factory=list)
     assumptions: dict[tuple[str, str], bool] = field(default_factory=dict)
-    """Whether the document bears out what a manifest may state without it, by key and what to say once it does not."""
+    """Whether the document confirms each thing that a manifest may state without it.
+
+    Keyed by the manifest key and the message to report if a later document no longer confirms it.
+    """
     reads: dict[tuple[str, str], Read] = field(default_factory=dict)
-    """By key, and by the expression and field that tell its reads apart."""
+    """The response values used, keyed by the manifest key and by the expression and field."""
     calls: list[Call] = field(default_factory=list)
     reply: ValueType = UNKNOWN
-    """The reply that `pick` gets."""
-
-
-def file_name(root: Node) -> str:
-    return posixpath.basename(unquote(urlsplit(root.document.uri).path))
+    """The type of the response that `pick` is applied to."""
 
 
 @dataclass(frozen=True)
 class Project:
+    """A compiled spec: the server's declarations, and everything else needed to emit and test it."""
+
     server: Server
-    """Its name is a Python identifier that shadows nothing the server imports; its tools are sorted by name."""
+    """The server's declarations, with the tools sorted by name.
+
+    Its name is a Python identifier that shadows nothing the server imports.
+    """
     source: str
     """The spec's file name, without folders."""
     inputs: tuple[str, ...] = ()
     """The URI of every file that was read."""
     origins: Mapping[str, Origin] = field(default_factory=dict)
-    """By tool name, for the tools that come from an OpenAPI document."""
+    """The source operation of each tool that comes from an OpenAPI document, by tool name."""
     from_manifest: bool = False
     examples: tuple[Example, ...] = ()
     handlers: File | None = None
     """The handlers module as its author wrote it, importing from `mcpgen.runtime`."""
     scaffold: str | None = None
-    """The path at which a build creates `handlers`, where that file does not exist yet."""
+    """The path at which a build creates `handlers`, if that file does not exist yet."""
     dependencies: tuple[str, ...] = ()
     templates: Path | None = None
     """The folder of templates that the manifest names."""
     usages: dict[tuple[str, str], Usage] = field(default_factory=dict, compare=False, repr=False)
-    """By `tool`, `resource` or `prompt`, and its name or URI."""
+    """Each manifest entry's usage, keyed by `tool`, `resource` or `prompt`, and its name or URI."""
+
+
+def file_name(root: Node) -> str:
+    """Return the base name of the file or URL that a node comes from."""
+    return posixpath.basename(unquote(urlsplit(root.document.uri).path))

@@ -15,7 +15,7 @@ class Outcome(NamedTuple):
     err: str
 
 
-class Keyboard(io.StringIO):
+class FakeStdin(io.StringIO):
     def isatty(self):
         return True
 
@@ -34,10 +34,10 @@ def bookshop():
 
 @pytest.fixture
 def mcpgen(capsys, monkeypatch):
-    """Runs the command in this process. `typed` comes from a terminal, and `piped` does not."""
+    """Run the command in this process. `typed` comes from a terminal, and `piped` does not."""
 
     def run(*arguments, typed=None, piped=b""):
-        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(piped)) if typed is None else Keyboard(typed))
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(piped)) if typed is None else FakeStdin(typed))
         try:
             status = main(list(map(str, arguments)))
         except SystemExit as stop:
@@ -49,7 +49,7 @@ def mcpgen(capsys, monkeypatch):
 
 @pytest.fixture
 def document():
-    """Writes an OpenAPI document whose paths each have one GET, with the fields given for it."""
+    """Write an OpenAPI document whose paths each have one GET, with the fields given for it."""
 
     def write(file="api.json", **operations):
         replies = {"responses": {"200": {"description": "OK"}}}

@@ -66,7 +66,7 @@ def test_filters(mcpgen, bookshop, filters, tools):
     assert json.loads(mcpgen("check", bookshop, "--json", *filters.split()).out)["tools"] == tools
 
 
-def test_a_flaw_in_what_is_left_out_fails_nothing(mcpgen, document):
+def test_a_problem_in_an_excluded_operation_fails_nothing(mcpgen, document):
     spec = document(fine={}, broken=BROKEN, invalid={"colour": "red"})
     assert mcpgen("check", spec, "--strict", "--include", "name:fine").status == 0
     assert mcpgen("check", spec, "--strict", "--exclude", "name:broken").status == 1

@@ -95,7 +95,7 @@ def test_a_closed_pipe_ends_quietly(command):
 @pytest.mark.parametrize("terminal", [True, False])
 def test_progress_shows_only_on_a_terminal(capsys, monkeypatch, terminal):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    monkeypatch.setattr(console, "_TICK", 0.001)
+    monkeypatch.setattr(console, "_REFRESH_SECONDS", 0.001)
     with console.progress() as announce:
         announce("Reading")
         time.sleep(0.2)

@@ -18,7 +18,7 @@ def serve(bookshop):
 
 @pytest.fixture
 def settings(upstream):
-    """The scratch folder is made in the working directory, where a test can see it."""
+    """Put the temporary folder in the working directory, where a test can see it."""
     return {"MCP_UPSTREAM_URL": upstream.url, "TMPDIR": str(Path.cwd())}
 
 

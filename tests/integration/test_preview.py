@@ -98,7 +98,7 @@ def chromium():
 
 @pytest.fixture
 def browser(chromium):
-    """No test may leave a script error or a breach of the content security policy."""
+    """Open a browser, and fail the test on a script error or a content security policy violation."""
     yield Browser(chromium)
     chromium.execute_script("try { sessionStorage.clear() } catch {}")
     chromium.get("about:blank")

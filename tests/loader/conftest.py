@@ -8,7 +8,7 @@ from mcpgen.loader.reader import Reader
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
-    """Writes a file relative to a fresh working directory, and returns its name."""
+    """Write a file relative to a fresh working directory, and return its name."""
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
 
@@ -33,12 +33,12 @@ def load(write, findings):
 
 
 @pytest.fixture
-def refusal():
-    """The report of a call that must fail."""
+def error_report():
+    """Return the error report of a call that must fail."""
 
-    def refusal(call, *arguments, **options):
+    def error_report(call, *arguments, **options):
         with pytest.raises(SpecError) as raised:
             call(*arguments, **options)
         return str(raised.value)
 
-    return refusal
+    return error_report

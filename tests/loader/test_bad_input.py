@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcpgen.loader.input_limits import Budget, Limits, Unreadable
+from mcpgen.loader.input_limits import Budget, Limits, LoadError
 from mcpgen.loader.parsing import parse
 from mcpgen.loader.reader import Reader
 
@@ -42,24 +42,24 @@ from mcpgen.loader.reader import Reader
     ],
     ids=lambda value: ascii(value)[:30],
 )
-def test_a_bad_file_gets_place_cause_and_way_out(load, refusal, content, place, cause):
-    report = refusal(load, content, "spec")
+def test_a_bad_file_gets_location_cause_and_help(load, error_report, content, place, cause):
+    report = error_report(load, content, "spec")
     assert report.startswith(f"spec:{place}")
     assert cause in report
     assert "\n  help: " in report
 
 
-def test_paths_that_are_no_file(write, findings, refusal):
+def test_paths_that_are_no_file(write, findings, error_report):
     write("", "folder/file")
-    assert "absent.yaml: error: no such file" in refusal(Reader(findings).load, "absent.yaml")
-    assert "folder: error: this is a folder" in refusal(Reader(findings).load, "folder")
+    assert "absent.yaml: error: no such file" in error_report(Reader(findings).load, "absent.yaml")
+    assert "folder: error: this is a folder" in error_report(Reader(findings).load, "folder")
 
 
-def test_a_location_in_a_document_is_relative_to_it(write, load, findings, refusal):
+def test_a_location_in_a_document_is_relative_to_it(write, load, findings, error_report):
     origin = load("name: x\nspec: y", "sub/manifest.yaml")["spec"]
     write("a: 1", "sub/100% #1.yaml")
     assert Reader(findings).load("100% #1.yaml", origin=origin).value == {"a": 1}
-    report = refusal(Reader(findings).load, "absent.yaml", origin=origin)
+    report = error_report(Reader(findings).load, "absent.yaml", origin=origin)
     assert report.startswith("sub/manifest.yaml:2:1: error: cannot read sub/absent.yaml: no such file")
 
 
@@ -69,7 +69,7 @@ PIECES = [*"{}[]:,-?|>'\"\\#!%\t\n\r a1\x85", "&a ", "*a ", "<<: ", ": ", "\n  "
 @settings(max_examples=500)
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_any_text_is_read_or_refused(text):
-    with contextlib.suppress(Unreadable):
+    with contextlib.suppress(LoadError):
         assert parse(text.encode(), "spec.yaml", Budget(Limits())).position(("a", 0)) >= (1, 1)
 
 
@@ -78,28 +78,28 @@ def nested(levels):
 
 
 @pytest.mark.parametrize("prefix", ["", "# YAML\n"])
-def test_the_depth_limit_is_exact_and_can_be_raised(load, refusal, monkeypatch, prefix):
+def test_the_depth_limit_is_exact_and_can_be_raised(load, error_report, monkeypatch, prefix):
     assert "a" in load(prefix + nested(500))
-    assert "limit of 500 levels" in refusal(load, prefix + nested(501))
+    assert "limit of 500 levels" in error_report(load, prefix + nested(501))
     monkeypatch.setenv("MCPGEN_MAX_DEPTH", "1000")
     assert "a" in load(prefix + nested(1000))
 
 
-def test_yaml_that_opens_like_json_names_the_limit(load, refusal):
-    assert "limit of 500 levels" in refusal(load, '{"a": b, c: ' + nested(500) + "}")
+def test_yaml_that_opens_like_json_names_the_limit(load, error_report):
+    assert "limit of 500 levels" in error_report(load, '{"a": b, c: ' + nested(500) + "}")
 
 
-def test_the_size_limit_counts_all_files(write, load, refusal, monkeypatch):
+def test_the_size_limit_counts_all_files(write, load, error_report, monkeypatch):
     monkeypatch.setenv("MCPGEN_MAX_SPEC_SIZE", "1KB")
     write("a: " + "x" * 600, "part.yaml")
     root = load("$ref: part.yaml\nb: " + "x" * 600)
-    assert "larger than the limit of 1 KB" in refusal(root.follow)
+    assert "larger than the limit of 1 KB" in error_report(root.follow)
 
 
 @pytest.mark.parametrize(("name", "value"), [("MCPGEN_MAX_SPEC_SIZE", "big"), ("MCPGEN_MAX_DEPTH", "1001")])
-def test_a_bad_limit_is_named(findings, refusal, monkeypatch, name, value):
+def test_a_bad_limit_is_named(findings, error_report, monkeypatch, name, value):
     monkeypatch.setenv(name, value)
-    assert refusal(Reader, findings).startswith(f"{name}: error:")
+    assert error_report(Reader, findings).startswith(f"{name}: error:")
 
 
 CAPPED = """

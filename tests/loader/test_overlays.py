@@ -80,19 +80,19 @@ def test_a_target_that_matches_nothing_is_reported(apply, findings):
         ({"target": "$.info", "copy": "$.one", "update": {}}, "both"),
     ],
 )
-def test_bad_actions(apply, refusal, action, cause):
-    assert cause in refusal(apply, action)
+def test_bad_actions(apply, error_report, action, cause):
+    assert cause in error_report(apply, action)
 
 
-def test_a_file_that_is_no_overlay(load, refusal):
-    assert "not an Overlay" in refusal(load, SPEC, overlays=["spec.yaml"])
+def test_a_file_that_is_no_overlay(load, error_report):
+    assert "not an Overlay" in error_report(load, SPEC, overlays=["spec.yaml"])
 
 
-def test_copies_count_towards_the_limits(apply, refusal, monkeypatch):
+def test_copies_count_towards_the_limits(apply, error_report, monkeypatch):
     monkeypatch.setenv("MCPGEN_MAX_SPEC_SIZE", "20KB")
-    assert "MCPGEN_MAX_SPEC_SIZE" in refusal(apply, *[{"target": "$.tags", "copy": "$.tags"}] * 50)
+    assert "MCPGEN_MAX_SPEC_SIZE" in error_report(apply, *[{"target": "$.tags", "copy": "$.tags"}] * 50)
     monkeypatch.setenv("MCPGEN_MAX_DEPTH", "4")
-    assert "MCPGEN_MAX_DEPTH" in refusal(apply, {"target": "$.tags", "copy": "$"})
+    assert "MCPGEN_MAX_DEPTH" in error_report(apply, {"target": "$.tags", "copy": "$"})
 
 
 def test_an_overlay_holds_for_refs_into_its_spec_and_for_no_other_load(write, findings):

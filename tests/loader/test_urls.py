@@ -52,15 +52,15 @@ def test_refs_stay_within_the_origin(findings, upstream):
         assert other.lines == []
 
 
-def test_a_remote_document_never_reads_a_local_file(write, findings, refusal, upstream):
+def test_a_remote_document_never_reads_a_local_file(write, findings, error_report, upstream):
     local = Path(write({"$ref": f"{upstream.url}/part"})).resolve().as_uri()
     serve(upstream, {"/part": Answer({"$ref": local}), "/moved": redirect(local)})
     reader = Reader(findings, remote_refs=True)
     remote = reader.load(local).target()
     with pytest.raises(BrokenRef, match="may not read a local file"):
         remote.target()
-    assert "may not read a local file" in refusal(reader.load, local, origin=remote)
-    assert "redirects to a local file" in refusal(reader.load, f"{upstream.url}/moved")
+    assert "may not read a local file" in error_report(reader.load, local, origin=remote)
+    assert "redirects to a local file" in error_report(reader.load, f"{upstream.url}/moved")
 
 
 @pytest.mark.parametrize(
@@ -75,24 +75,24 @@ def test_a_remote_document_never_reads_a_local_file(write, findings, refusal, up
         (Answer(gzip.compress(b" " * 2000), headers={"content-encoding": "gzip"}), "MCPGEN_MAX_SPEC_SIZE"),
     ],
 )
-def test_failed_downloads(findings, refusal, upstream, monkeypatch, answer, cause):
+def test_failed_downloads(findings, error_report, upstream, monkeypatch, answer, cause):
     monkeypatch.setenv("MCPGEN_MAX_SPEC_SIZE", "1000")
     upstream.answer = answer
-    report = refusal(Reader(findings).load, with_secrets(upstream.url))
+    report = error_report(Reader(findings).load, with_secrets(upstream.url))
     assert cause in report
     assert "cret" not in report
 
 
-def test_a_silent_server(findings, refusal, monkeypatch):
-    monkeypatch.setattr("mcpgen.loader.download._SILENCE_SECONDS", 0.05)
+def test_a_read_timeout(findings, error_report, monkeypatch):
+    monkeypatch.setattr("mcpgen.loader.download._READ_TIMEOUT_SECONDS", 0.05)
     never_serving = Upstream()
-    assert "sent nothing" in refusal(Reader(findings).load, never_serving.url)
+    assert "sent nothing" in error_report(Reader(findings).load, never_serving.url)
     never_serving.server_close()
 
 
 @pytest.mark.parametrize("url", ["http://ann:s3/cret@127.0.0.1/", "ftp://ann:s3cret@127.0.0.1/", "http://"])
-def test_a_bad_url_is_not_quoted(findings, refusal, url):
-    report = refusal(Reader(findings).load, url)
+def test_a_bad_url_is_not_quoted(findings, error_report, url):
+    report = error_report(Reader(findings).load, url)
     assert report.startswith("the URL: error:")
     assert "cret" not in report
 
@@ -116,19 +116,19 @@ def use_proxy(monkeypatch):
     return lambda variable, proxy: monkeypatch.setenv(variable, proxy.url.replace("//", "//bob:pw@"))
 
 
-def test_a_certificate_must_be_trusted_and_name_the_host(findings, refusal, authority):
+def test_a_certificate_must_be_trusted_and_name_the_host(findings, error_report, authority):
     with secure(authority) as good, secure(trustme.CA()) as unknown, secure(authority, name="a.example") as misnamed:
         serve(good, SPLIT)
         assert Reader(findings).load(f"{good.url}/spec").follow().value == {"a": 1}
-        assert "SSL_CERT_FILE" in refusal(Reader(findings).load, unknown.url)
-        assert "mismatch" in refusal(Reader(findings).load, misnamed.url)
+        assert "SSL_CERT_FILE" in error_report(Reader(findings).load, unknown.url)
+        assert "mismatch" in error_report(Reader(findings).load, misnamed.url)
         assert unknown.lines == misnamed.lines == []
 
 
-def test_a_redirect_does_not_leave_tls(findings, refusal, authority, upstream):
+def test_a_redirect_does_not_leave_tls(findings, error_report, authority, upstream):
     with secure(authority) as server:
         server.answer = redirect(upstream.url)
-        assert "leaves TLS" in refusal(Reader(findings).load, server.url)
+        assert "leaves TLS" in error_report(Reader(findings).load, server.url)
     assert upstream.lines == []
 
 
@@ -154,10 +154,10 @@ def test_through_a_tunnel_each_login_reaches_only_its_own_server(findings, autho
     assert logins == [(None, "Basic Ym9iOnB3")] * 2
 
 
-def test_a_proxy_that_refuses_is_named_as_the_cause(findings, refusal, authority, use_proxy):
+def test_a_proxy_that_refuses_is_named_as_the_cause(findings, error_report, authority, use_proxy):
     with secure(authority) as server, Upstream() as proxy:
         use_proxy("HTTPS_PROXY", proxy)
         proxy.answer = Answer(status=407)
-        report = refusal(Reader(findings).load, server.url)
+        report = error_report(Reader(findings).load, server.url)
     assert "proxy refused" in report and "407" in report and "HTTPS_PROXY" in report
     assert "pw" not in report

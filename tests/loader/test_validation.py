@@ -23,24 +23,24 @@ def ref(name):
 
 
 @pytest.fixture
-def flaws(load, findings):
-    def flaws(document):
+def violations(load, findings):
+    def violations(document):
         validate(load(document), findings)
         assert {(found.severity, found.code) for found in findings} <= {("warning", "invalid-openapi")}
         return {found.place.pointer: found.message for found in findings}
 
-    return flaws
+    return violations
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_a_valid_document(flaws, version):
-    assert flaws(spec(version, {"/pets": get()})) == {}
+def test_a_valid_document(violations, version):
+    assert violations(spec(version, {"/pets": get()})) == {}
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_every_flaw_is_found_in_one_run(flaws, version):
+def test_every_violation_is_found_in_one_run(violations, version):
     paths = {"/a": get(parameters=[None]), "/b": get(operationId="x"), "/c": get(operationId="x"), "/d/{id}": get()}
-    found = flaws(
+    found = violations(
         spec(version, paths, info={"title": "Pets", "version": 1}, tags=[{"name": "a"}, {"name": "a", "x-": 1}])
     )
     assert found.pop("/info/version") == '1 is not of type "string"'
@@ -51,65 +51,65 @@ def test_every_flaw_is_found_in_one_run(flaws, version):
 
 
 @pytest.mark.parametrize("version", VERSIONS[1:])
-def test_the_innermost_wrong_value_is_named(flaws, version):
+def test_the_innermost_wrong_value_is_named(violations, version):
     parameter = {"name": "q", "in": "query", "schema": {"properties": {"a": {"minLength": "1"}}}}
-    assert flaws(spec(version, {"/a": get(parameters=[parameter])})) == {
+    assert violations(spec(version, {"/a": get(parameters=[parameter])})) == {
         "/paths/~1a/get/parameters/0/schema/properties/a/minLength": '"1" is not of type "integer"'
     }
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_a_list_for_a_schema_is_reported_once(flaws, findings, version):
+def test_a_list_for_a_schema_is_reported_once(violations, findings, version):
     schema = {"schema": {"type": "array", "items": [{}]}}
     response = {"description": "Done"} | (schema if version == "2.0" else {"content": {"application/json": schema}})
-    flaws(spec(version, {"/a": get(responses={"200": response})}))
+    violations(spec(version, {"/a": get(responses={"200": response})}))
     assert [found.place.pointer.rpartition("/")[2] for found in findings] == ["items"]
 
 
-def test_the_alternative_is_chosen_by_its_kind(flaws):
-    found = flaws(spec("2.0", {"/a": get(parameters=[{"name": "q", "in": "header"}])}))
+def test_the_alternative_is_chosen_by_its_kind(violations):
+    found = violations(spec("2.0", {"/a": get(parameters=[{"name": "q", "in": "header"}])}))
     assert found == {"/paths/~1a/get/parameters/0": '"type" is a required property'}
 
 
 @pytest.mark.parametrize("version", VERSIONS[1:])
-def test_defaults_are_checked_through_refs(write, flaws, version):
+def test_defaults_are_checked_through_refs(write, violations, version):
     write({"type": "integer"}, "count.json")
-    assert flaws(with_schemas(version, A={"allOf": [{"$ref": "count.json"}], "default": "x"})) == {
+    assert violations(with_schemas(version, A={"allOf": [{"$ref": "count.json"}], "default": "x"})) == {
         "/components/schemas/A/default": "invalid default: 'x' is not of type 'integer'"
     }
 
 
 @pytest.mark.parametrize("version", VERSIONS[1:3])
-def test_nothing_is_fetched(flaws, upstream, version):
+def test_nothing_is_fetched(violations, upstream, version):
     remote = {"$ref": f"{upstream.url}/a"}
     choice = {"oneOf": [remote], "discriminator": {"propertyName": "k", "mapping": {"a": upstream.url}}}
-    found = flaws(with_schemas(version, A=choice | {"default": {"k": "a"}}, B={"$schema": upstream.url}))
+    found = violations(with_schemas(version, A=choice | {"default": {"k": "a"}}, B={"$schema": upstream.url}))
     assert "nothing is fetched" in found["/components/schemas/A/oneOf/0/$ref"]
     assert upstream.lines == []
 
 
-def test_cycles_and_long_chains(flaws):
+def test_cycles_and_long_chains(violations):
     chain = {f"S{n}": {"properties": {"next": ref(f"S{n + 1}")}} for n in range(3000)}
     cycle = {"allOf": [ref("S3000"), ref("S3000")], "required": ["a"], "default": {}}
     assert list(
-        flaws(with_schemas("3.0.3", Top={"allOf": [ref("S3000")], "required": ["b"]}, **chain, S3000=cycle))
+        violations(with_schemas("3.0.3", Top={"allOf": [ref("S3000")], "required": ["b"]}, **chain, S3000=cycle))
     ) == ["/components/schemas/Top"]
 
 
 @pytest.mark.parametrize("version", VERSIONS[1:3])
-def test_the_deepest_document(flaws, version):
+def test_the_deepest_document(violations, version):
     schema = {"type": 1}
     for _ in range(490):
         schema = {"items": schema}
-    assert len(flaws(with_schemas(version, A=schema))) == 1
+    assert len(violations(with_schemas(version, A=schema))) == 1
 
 
-def test_a_default_under_refs_that_fan_out(flaws):
+def test_a_default_under_refs_that_fan_out(violations):
     fan = {f"S{n}": {"allOf": [ref(f"S{n + 1}")] * 9} for n in range(30)}
-    assert flaws(with_schemas("3.0.3", Top={"allOf": [ref("S0")], "default": 1}, **fan, S30={})) == {}
+    assert violations(with_schemas("3.0.3", Top={"allOf": [ref("S0")], "default": 1}, **fan, S30={})) == {}
 
 
-def test_a_place_with_a_finding_gets_no_second(load, findings):
+def test_a_location_is_reported_once(load, findings):
     root = load(spec(3.0))
     findings.repaired(root["openapi"].place, "version", "the version is a number")
     validate(root, findings)

@@ -22,7 +22,7 @@ def api():
 
 @pytest.fixture(scope="module")
 def page(api):
-    """With the settings that open /mcp the widest, none of which may open the page."""
+    """Serve with the most permissive /mcp settings, none of which may expose the page."""
     wide = {"MCP_ALLOW_ANONYMOUS": "true", "MCP_ALLOWED_ORIGINS": "https://app.example"}
     with previewing(BOOKSHOP, MCP_UPSTREAM_URL=api.url, MCP_AUTH_APIKEY="hunter2-secret", **wide) as preview:
         yield preview
@@ -49,13 +49,13 @@ def test_the_request_shown_is_the_one_sent(page, api):
     assert (seen.body.decode(), seen.json, seen.headers["X-API-Key"]) == (body, arguments, "hunter2-secret")
 
 
-def test_invalid_arguments_get_the_words_that_a_model_gets(page):
+def test_invalid_arguments_get_the_error_that_a_model_gets(page):
     problem = page.ask("request", name="getBook", arguments={"bookId": "one"})["problem"]
     assert problem == page.mcp.call("getBook", {"bookId": "one"})["content"][0]["text"]
 
 
 @pytest.mark.parametrize("body", [[1], {"name": 1}, {"name": "getBok"}, {"name": "\ud800"}])
-def test_bad_input_is_refused_in_words(page, body):
+def test_bad_input_is_refused_with_a_message(page, body):
     assert page.fetch("/preview/api/tool", body).status == 422
     assert "Traceback" not in page.process.log
 

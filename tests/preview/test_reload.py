@@ -95,11 +95,11 @@ def test_templates(page, folder):
 
     mounted = "{% block app %}import fastapi; app = fastapi.FastAPI(); app.mount('', create_app(SERVER)){% endblock %}"
     assert page.edit(template, template.read_text().replace(failing, mounted)) == []
-    assert "cannot run tools" in page.ask("overview")["server"]["obstacle"]
+    assert "cannot run tools" in page.ask("overview")["server"]["disabledReason"]
     assert listed(page)["name"] == "list"
 
 
-def test_a_call_under_way_outlives_its_edition(tmp_path, upstream):
+def test_an_in_flight_call_finishes_on_the_old_build(tmp_path, upstream):
     (spec := tmp_path / "api.json").write_text(document())
     with previewing(spec, MCP_UPSTREAM_URL=upstream.url) as page:
         answer, failures = upstream.answer, []
@@ -115,7 +115,7 @@ def test_without_an_upstream_url_only_the_page_works(tmp_path, upstream):
     with previewing(spec) as page:
         refused = page.mcp.send("tools/list")
         assert (refused.status, page.fetch("/readyz").status) == (503, 503)
-        for said in (refused.error["message"], page.ask("overview")["server"]["obstacle"], page.process.log):
+        for said in (refused.error["message"], page.ask("overview")["server"]["disabledReason"], page.process.log):
             assert "MCP_UPSTREAM_URL must be set" in said
         assert page.ask("request", name="list")["request"].startswith("GET https://upstream.invalid/things")
         assert page.fetch("/preview/api/rpc", {"method": "tools/list"}).status == 422

@@ -25,7 +25,7 @@ class Preview:
         self.url = process.log.partition("Preview: ")[2].split()[0]
 
     def fetch(self, path, body=None, **headers):
-        """A header set to None is left out."""
+        """Send a request. A header set to None is left out."""
         headers = {
             name.replace("_", "-"): value for name, value in ({"origin": self.origin} | headers).items() if value
         }
@@ -45,7 +45,7 @@ class Preview:
         return self.ask("rpc", method="tools/call", params={"name": name, "arguments": arguments})
 
     def edit(self, path, text):
-        """Write a file, wait for the rebuild, and give the findings that made it fail."""
+        """Write a file, wait for the rebuild, and return the findings that made it fail."""
         before = self.ask("status")["revision"]
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)

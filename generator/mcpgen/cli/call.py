@@ -1,4 +1,4 @@
-"""`mcpgen call`."""
+"""The `mcpgen call` command: calls one tool in this process, and prompts for any elicitation."""
 
 import asyncio
 import os
@@ -24,95 +24,38 @@ from ..runtime.observability.logs import configure_logging
 from ..runtime.server.local import LocalClient, dry_run
 from ..runtime.server.service import Service
 from ..runtime.settings import Settings
-from .commands import compiling
-from .console import CommandError, json_text, printable, say, show_findings, shows_unicode, warn
+from .commands import compile_options
+from .console import CommandError, escape_controls, format_json, print_err, print_out, show_findings, stdout_is_utf8
 
 _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
 
 
-def answer(key: str, question: JsonObject, *, confirmed: bool) -> JsonObject:
-    """`confirmed` answers confirmations, and no other question."""
-    params, confirmation = question["params"], key.startswith("confirm-")
-    warn(params["message"])
-    if confirmation and confirmed:
-        return {"action": "accept", "content": {"confirm": True}}
-    if not sys.stdin.isatty():
-        if confirmation:
-            raise CommandError("this needs a confirmation, and there is no terminal to ask on", "add --yes")
-        help = "give the answer as an argument, or run the command in a terminal"
-        raise CommandError("the tool has a question, and there is no terminal to ask on", help)
-    try:
-        if params.get("mode") == "url":
-            return {"action": "accept" if _agrees(f"Open {params['url']} in a browser. Done?") else "decline"}
-        if confirmation:
-            return {"action": "accept", "content": {"confirm": True}} if _agrees("Go ahead?") else {"action": "decline"}
-        return {"action": "accept", "content": _form(params["requestedSchema"])}
-    except EOFError:
-        return {"action": "cancel"}
-
-
-def _form(schema: Schema) -> JsonObject:
-    required = schema.get("required", ())
-    values = {name: _field(name, field, name in required) for name, field in schema["properties"].items()}
-    return {name: value for name, value in values.items() if value is not UNSET}
-
-
-def _field(name: str, schema: Schema, required: bool) -> Json:
-    kind = schema.get("type", "string")
-    hint = "/".join(map(str, schema.get("enum", ()))) or {"boolean": "y/n", "array": "a JSON list"}.get(kind, kind)
-    validator = jsonschema_rs.validator_for(schema)
-    while True:
-        text = _prompt(f"{schema.get('title', name)} [{hint}]")
-        if not text and ("default" in schema or not required):
-            return schema.get("default", UNSET)
-        value = _value(text, kind)
-        if (problem := next(validator.iter_errors(decode_rounded(encode(value))), None)) is None:
-            return value
-        warn(problem.message)
-
-
-def _value(text: str, kind: str) -> Json:
-    if kind == "boolean":
-        return _YES_OR_NO.get(text.lower(), text)
-    if kind != "string":
-        with suppress(msgspec.DecodeError):
-            return decode(text)
-    return text
-
-
-def _agrees(question: str) -> bool:
-    return _YES_OR_NO.get(_prompt(f"{question} [y/N]").lower(), False)
-
-
-def _prompt(text: str) -> str:
-    print(printable(text), end=" ", file=sys.stderr, flush=True)
-    return input().strip()
-
-
 def run_call(arguments: Namespace) -> int:
-    values, settings = _tool_arguments(arguments.arguments), Settings.read(os.environ)
-    with compiling(arguments) as options:
+    """Call a tool and print its result, or with --dry-run print its request."""
+    values, settings = _parse_arguments(arguments.arguments), Settings.read(os.environ)
+    with compile_options(arguments) as options:
         compilation = compile_spec(arguments.spec, **options)
     project = compilation.project
     show_findings([each for each in compilation.findings if each.code in ("idle-filter", "filtered-out")])
     configure_logging(settings)
     try:
         if arguments.dry_run:
-            request = _describe(Service(project.server, settings), arguments.tool, values)
-            say(json_text({"request": request}) if arguments.format == "json" else request)
+            request = _dry_run(Service(project.server, settings), arguments.tool, values)
+            print_out(format_json({"request": request}) if arguments.format == "json" else request)
             return 0
         # What a handler prints is no part of the result.
         with redirect_stdout(sys.stderr):
-            service = Service(_waitable(project.server), settings, _handlers(project))
+            service = Service(_allow_direct_calls(project.server), settings, _load_handlers(project))
             result = _call(service, {"name": arguments.tool, "arguments": values}, confirmed=arguments.yes)
     except (ToolError, RpcError) as error:
         raise CommandError(str(error)) from None
-    _show(result, as_json=arguments.format == "json")
+    _print_result(result, as_json=arguments.format == "json")
     return 1 if result.get("isError") else 0
 
 
-def _tool_arguments(given: str) -> JsonObject:
-    data = sys.stdin.buffer.read() if given == "-" else os.fsencode(given)
+def _parse_arguments(text: str) -> JsonObject:
+    """Parse the JSON operand, or standard input if it is `-`."""
+    data = sys.stdin.buffer.read() if text == "-" else os.fsencode(text)
     try:
         return msgspec.json.Decoder(dict, float_hook=keep_literal).decode(data.decode("utf-8-sig"))
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
@@ -120,7 +63,8 @@ def _tool_arguments(given: str) -> JsonObject:
         raise CommandError(f"the arguments are not a JSON object: {error}", help, status=2) from None
 
 
-def _describe(service: Service, name: str, values: JsonObject) -> str:
+def _dry_run(service: Service, name: str, values: JsonObject) -> str:
+    """Return the HTTP request that a call would send, as text."""
     with deep_recursion():
         request = asyncio.run(dry_run(service, name, values))
     if request is None:
@@ -128,12 +72,13 @@ def _describe(service: Service, name: str, values: JsonObject) -> str:
     return request
 
 
-def _waitable(server: Server) -> Server:
-    """The command waits for its result, also that of a tool which clients can run only as a task."""
+def _allow_direct_calls(server: Server) -> Server:
+    """Return the server with task-only tools made directly callable, since the command waits for the result."""
     return replace(server, tools=tuple(replace(tool, only_as_task=False) for tool in server.tools))
 
 
-def _handlers(project: Project) -> ModuleType | None:
+def _load_handlers(project: Project) -> ModuleType | None:
+    """Execute the project's handlers module, if it has one."""
     if project.handlers is None:
         return None
     # Dataclasses look their module up by name.
@@ -148,7 +93,10 @@ def _handlers(project: Project) -> ModuleType | None:
 
 
 def _call(service: Service, params: JsonObject, *, confirmed: bool) -> JsonObject:
-    """Questions are put between runs of the loop, where Ctrl-C interrupts a prompt at once."""
+    """Call a tool, answering elicitation requests until it returns a result.
+
+    Prompts happen between runs of the event loop, so that Ctrl-C interrupts them at once.
+    """
     client = LocalClient(service)
     retry: JsonObject = {}
     with asyncio.Runner() as loop:
@@ -163,30 +111,96 @@ def _call(service: Service, params: JsonObject, *, confirmed: bool) -> JsonObjec
     return result
 
 
-def _show(result: JsonObject, *, as_json: bool) -> None:
+def _print_result(result: JsonObject, *, as_json: bool) -> None:
     if as_json:
-        say(_indented(encode(result).decode()))
+        print_out(_indent_json(encode(result).decode()))
         return
-    # The first block is the result and the rest are notes on it, which a pipe into jq is better without.
+    # The first block is the result and the rest are notes on it, which would break a pipe into jq.
     for index, block in enumerate(result["content"]):
         if index or result.get("isError"):
-            warn(_text(block))
+            print_err(_format_block(block))
         else:
-            say(_text(block))
+            print_out(_format_block(block))
 
 
-def _text(block: JsonObject) -> str:
+def _format_block(block: JsonObject) -> str:
+    """Format an MCP content block for a terminal. Binary data is summarized."""
     content = block.get("resource", block)
     if "text" in content:
         with suppress(ValueError, msgspec.DecodeError, RecursionError):
-            return _indented(str(content["text"]))
+            return _indent_json(str(content["text"]))
         return str(content["text"]).replace("\r\n", "\n")
     if (data := content.get("data", content.get("blob"))) is not None:
         return f"[{content.get('mimeType', 'binary')}, {len(b64decode(data)):,} bytes; --json prints it as base64]"
-    return json_text(block)
+    return format_json(block)
 
 
-def _indented(json: str) -> str:
+def _indent_json(json: str) -> str:
     """Indent JSON without decoding it, so that a number keeps every digit."""
     json = msgspec.json.format(json, indent=2)
-    return json if shows_unicode() else re.sub(r"[^\0-\x7f]+", lambda match: json_text(match[0])[1:-1], json)
+    return json if stdout_is_utf8() else re.sub(r"[^\0-\x7f]+", lambda match: format_json(match[0])[1:-1], json)
+
+
+def answer(key: str, question: JsonObject, *, confirmed: bool) -> JsonObject:
+    """Answer an elicitation request by prompting on the terminal.
+
+    `confirmed` accepts confirmations without a prompt, and answers no other question.
+    """
+    params, confirmation = question["params"], key.startswith("confirm-")
+    print_err(params["message"])
+    if confirmation and confirmed:
+        return {"action": "accept", "content": {"confirm": True}}
+    if not sys.stdin.isatty():
+        if confirmation:
+            raise CommandError("this needs a confirmation, and there is no terminal to ask on", "add --yes")
+        help = "give the answer as an argument, or run the command in a terminal"
+        raise CommandError("the tool has a question, and there is no terminal to ask on", help)
+    try:
+        if params.get("mode") == "url":
+            return {"action": "accept" if _confirm(f"Open {params['url']} in a browser. Done?") else "decline"}
+        if confirmation:
+            return (
+                {"action": "accept", "content": {"confirm": True}} if _confirm("Go ahead?") else {"action": "decline"}
+            )
+        return {"action": "accept", "content": _prompt_form(params["requestedSchema"])}
+    except EOFError:
+        return {"action": "cancel"}
+
+
+def _prompt_form(schema: Schema) -> JsonObject:
+    required = schema.get("required", ())
+    values = {name: _prompt_field(name, field, name in required) for name, field in schema["properties"].items()}
+    return {name: value for name, value in values.items() if value is not UNSET}
+
+
+def _prompt_field(name: str, schema: Schema, required: bool) -> Json:
+    """Prompt until the input is valid. Empty input returns the default, or UNSET for an optional field."""
+    kind = schema.get("type", "string")
+    hint = "/".join(map(str, schema.get("enum", ()))) or {"boolean": "y/n", "array": "a JSON list"}.get(kind, kind)
+    validator = jsonschema_rs.validator_for(schema)
+    while True:
+        text = _prompt(f"{schema.get('title', name)} [{hint}]")
+        if not text and ("default" in schema or not required):
+            return schema.get("default", UNSET)
+        value = _parse_input(text, kind)
+        if (problem := next(validator.iter_errors(decode_rounded(encode(value))), None)) is None:
+            return value
+        print_err(problem.message)
+
+
+def _parse_input(text: str, kind: str) -> Json:
+    if kind == "boolean":
+        return _YES_OR_NO.get(text.lower(), text)
+    if kind != "string":
+        with suppress(msgspec.DecodeError):
+            return decode(text)
+    return text
+
+
+def _confirm(question: str) -> bool:
+    return _YES_OR_NO.get(_prompt(f"{question} [y/N]").lower(), False)
+
+
+def _prompt(text: str) -> str:
+    print(escape_controls(text), end=" ", file=sys.stderr, flush=True)
+    return input().strip()

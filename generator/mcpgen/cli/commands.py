@@ -1,4 +1,4 @@
-"""`mcpgen templates`."""
+"""The `build`, `check`, `diff`, `init`, `schema` and `templates` commands."""
 
 import gc
 import os
@@ -16,7 +16,7 @@ from .. import diagnostics
 from ..compiler import Build, Check, Options, build, check, diff, drift
 from ..contract_diff.changes import FORMATS
 from ..cost import catalog_cost, render_cost
-from ..diagnostics import Findings, Place, counted, tally
+from ..diagnostics import Findings, Place, counted, format_totals
 from ..emit.manual import stdio_configuration, to_set
 from ..emit.output import create_file
 from ..emit.templates import builtin_templates, copy_template
@@ -30,26 +30,30 @@ from ..openapi.lowering import Description
 from ..openapi.names import given_package_name, package_name
 from ..runtime.catalog.catalog import catalog_kind
 from ..runtime.declarations import JsonObject, Server
-from .console import CommandError, json_text, progress, say, show_findings, shows_unicode
+from .console import CommandError, format_json, print_out, progress, show_findings, stdout_is_utf8
 
 
-@contextmanager
-def compiling(arguments: Namespace) -> Iterator[Options]:
-    """Shows progress until the block ends."""
-    given = {key: value for key, value in vars(arguments).items() if key in Options.__annotations__}
-    # A large spec is millions of objects that all stay alive, and the collector would walk them again and again.
-    thresholds = gc.get_threshold()
-    gc.set_threshold(100_000)
-    try:
-        with progress() as announce:
-            yield cast(Options, given | {"progress": announce})
-    finally:
-        gc.set_threshold(*thresholds)
+def run_build(arguments: Namespace) -> int:
+    """Build a server, or with --check report whether its folder is up to date."""
+    with compile_options(arguments) as options:
+        spec, output, templates = arguments.spec, arguments.output, arguments.templates
+        if arguments.check:
+            built = drift(spec, output, templates=templates, drop=arguments.drop, **options)
+        else:
+            built = build(spec, output, templates=templates, force=arguments.force, drop=arguments.drop, **options)
+    if arguments.check:
+        show_findings([each for each in built.findings if each.code in ("missing-option", "idle-filter")])
+        print_out(_format_drift(built))
+        return 1 if built.differences else 0
+    show_findings(built.findings)
+    print_out(_format_summary(built))
+    return 0
 
 
-def summary(built: Build) -> str:
+def _format_summary(built: Build) -> str:
+    """Format the report of a build: its contents, the variables to set, and how to run the server."""
     server, needed = built.project.server, to_set(built.project.server)
-    lines = [headline(built, f" in {built.directory}")]
+    lines = [format_headline(built, f" in {built.directory}")]
     if catalog_kind(server) == "search":
         lines.append("Clients see a few tools that search and call the rest; MCP_CATALOG=full lists them all.")
     if needed:
@@ -59,67 +63,62 @@ def summary(built: Build) -> str:
     if not built.directory.samefile("."):
         lines.append(f"  cd {shlex.quote(str(built.directory))}")
     if built.project.dependencies:
-        lines.append(f"  {_python()} -m pip install {shlex.join(built.project.dependencies)}")
-    lines.append(f"  {_python()} -m {server.name}")
+        lines.append(f"  {_python_command()} -m pip install {shlex.join(built.project.dependencies)}")
+    lines.append(f"  {_python_command()} -m {server.name}")
     host = stdio_configuration(server, sys.executable, {"PYTHONPATH": str(built.directory.resolve())})
-    return "\n".join([*lines, "", "Or add it to an MCP host:", json_text(host)])
+    return "\n".join([*lines, "", "Or add it to an MCP host:", format_json(host)])
 
 
-def headline(built: Build, where: str = "") -> str:
+def format_headline(built: Build, where: str = "") -> str:
+    """Format a build's name and totals, and mention a newly created handlers file."""
     server, scaffold = built.project.server, built.project.scaffold
     created = f"\nCreated {Address.of(scaffold).name}: write the handlers there, then build again." if scaffold else ""
-    return f"Built {server.name}{where}: {contents(server)}, {tally(built.findings)}.{created}"
+    return f"Built {server.name}{where}: {_format_contents(server)}, {format_totals(built.findings)}.{created}"
 
 
-def contents(server: Server) -> str:
+def _format_contents(server: Server) -> str:
+    """Format the number of tools, resources and prompts."""
     others = {"resource": server.resources, "prompt": server.prompts}
     return ", ".join([counted(len(server.tools), "tool"), *(counted(len(v), k) for k, v in others.items() if v)])
 
 
-def _python() -> str:
-    """This interpreter has all that a server needs, and the one that `python` starts may not."""
+def _python_command() -> str:
+    """Return the command that runs this interpreter.
+
+    It has the server's dependencies, which the `python` on PATH may lack.
+    """
     found = shutil.which("python")
     return "python" if found and Path(found).parent == Path(sys.executable).parent else shlex.quote(sys.executable)
 
 
-def run_build(arguments: Namespace) -> int:
-    with compiling(arguments) as options:
-        spec, output, templates = arguments.spec, arguments.output, arguments.templates
-        if arguments.check:
-            built = drift(spec, output, templates=templates, drop=arguments.drop, **options)
-        else:
-            built = build(spec, output, templates=templates, force=arguments.force, drop=arguments.drop, **options)
-    if arguments.check:
-        show_findings([each for each in built.findings if each.code in ("missing-option", "idle-filter")])
-        say(_verdict(built))
-        return 1 if built.differences else 0
-    show_findings(built.findings)
-    say(summary(built))
-    return 0
-
-
-def _verdict(built: Build) -> str:
+def _format_drift(built: Build) -> str:
+    """Format the result of `build --check`."""
     if not built.differences:
         return f"{built.directory} is current."
     edited = any(difference.edited for difference in built.differences)
-    remedy = "Build again without --check" + ("; --force discards the edits." if edited else ".")
+    advice = "Build again without --check" + ("; --force discards the edits." if edited else ".")
     if any(each.code == "missing-option" for each in built.findings):
-        remedy = "Give the options of the last build, and check again."
-    headline = f"{built.directory} differs from what a build would write in {counted(len(built.differences), 'file')}:"
-    return "\n".join([headline, *(f"  {difference}" for difference in built.differences), remedy])
+        advice = "Give the options of the last build, and check again."
+    heading = f"{built.directory} differs from what a build would write in {counted(len(built.differences), 'file')}:"
+    return "\n".join([heading, *(f"  {difference}" for difference in built.differences), advice])
 
 
 @deep_recursion()
 def run_check(arguments: Namespace) -> int:
-    with compiling(arguments) as options:
+    """Print a spec's findings and its catalog's cost."""
+    with compile_options(arguments) as options:
         checked = check(arguments.spec, **options)
         options["progress"]("Writing the report")
-        text = json_text(_as_json(checked)) if arguments.format == "json" else _as_text(checked, every=arguments.all)
-    say(text)
+        text = (
+            format_json(_check_json(checked))
+            if arguments.format == "json"
+            else _format_check(checked, show_all=arguments.all)
+        )
+    print_out(text)
     return 0 if checked.passed else 1
 
 
-def _as_json(checked: Check) -> JsonObject:
+def _check_json(checked: Check) -> JsonObject:
     server = checked.project.server if checked.project else None
     return {
         "passed": checked.passed,
@@ -130,43 +129,47 @@ def _as_json(checked: Check) -> JsonObject:
     }
 
 
-def _as_text(checked: Check, *, every: bool) -> str:
-    parts = [diagnostics.as_text(checked.findings, None if every else diagnostics.SOME)]
-    verdict = diagnostics.tally(checked.findings)
+def _format_check(checked: Check, *, show_all: bool) -> str:
+    parts = [diagnostics.format_findings(checked.findings, None if show_all else diagnostics.CHECK_LIMITS)]
+    totals = diagnostics.format_totals(checked.findings)
     if checked.project:
         server = checked.project.server
         cost = render_cost(catalog_cost(server)) + "\n"
-        parts.insert(0, cost if shows_unicode() else cost.replace("\N{FULL BLOCK}", "#"))
-        verdict = f"{contents(server)}, {verdict}"
+        parts.insert(0, cost if stdout_is_utf8() else cost.replace("\N{FULL BLOCK}", "#"))
+        totals = f"{_format_contents(server)}, {totals}"
     more = (
-        " --all shows every finding." if not every and diagnostics.abridged(checked.findings, diagnostics.SOME) else ""
+        " --all shows every finding."
+        if not show_all and diagnostics.is_truncated(checked.findings, diagnostics.CHECK_LIMITS)
+        else ""
     )
-    return "\n".join([*filter(None, parts), f"{'Passed' if checked.passed else 'Failed'}: {verdict}.{more}"])
+    return "\n".join([*filter(None, parts), f"{'Passed' if checked.passed else 'Failed'}: {totals}.{more}"])
 
 
 def run_diff(arguments: Namespace) -> int:
-    with compiling(arguments) as options:
+    """Print the contract changes between two specs, and return 1 if any is breaking."""
+    with compile_options(arguments) as options:
         changes = diff(arguments.old, arguments.new, **options)
     show_findings(changes.findings)
-    say(FORMATS[arguments.format](changes))
+    print_out(FORMATS[arguments.format](changes))
     return 1 if changes.breaking else 0
 
 
 @deep_recursion()
 def run_init(arguments: Namespace) -> int:
+    """Write a starter manifest."""
     spec, path, findings = arguments.spec, Path(arguments.output), Findings()
-    description = _describe(spec) if spec else None
+    description = _load_description(spec) if spec else None
     if arguments.name is None:
         name = package_name(description.title if description else Path.cwd().name)
     else:
         name = given_package_name(arguments.name, Place("--name"), findings)
         findings.raise_errors()
-    create_file(path, starter(name, spec and _seen_from(path.parent, spec), description).encode())
-    say(f"Created {path}. Edit it, then:\n  mcpgen build {shlex.quote(str(path))}")
+    create_file(path, starter(name, spec and _relative_location(path.parent, spec), description).encode())
+    print_out(f"Created {path}. Edit it, then:\n  mcpgen build {shlex.quote(str(path))}")
     return 0
 
 
-def _describe(spec: str) -> Description:
+def _load_description(spec: str) -> Description:
     findings = Findings()
     root = Reader(findings).load(spec)
     if is_manifest(root):
@@ -174,19 +177,36 @@ def _describe(spec: str) -> Description:
     return Description(root, findings)
 
 
-def _seen_from(folder: Path, spec: str) -> str:
+def _relative_location(folder: Path, spec: str) -> str:
+    """Return a spec's path relative to `folder`. A URL is returned unchanged."""
     address = Address.of(spec)
     return spec if address.remote else Path(os.path.relpath(address.path, folder)).as_posix()
 
 
 def run_schema(arguments: Namespace) -> int:
-    say(json_text(json_schema()))
+    """Print the manifest's JSON Schema."""
+    print_out(format_json(json_schema()))
     return 0
 
 
 def run_templates(arguments: Namespace) -> int:
+    """List the built-in templates, or copy the named ones."""
     if not arguments.names:
-        say("\n".join(builtin_templates()))
+        print_out("\n".join(builtin_templates()))
     for name in arguments.names:
-        say(f"Created {copy_template(name, Path(arguments.output))}")
+        print_out(f"Created {copy_template(name, Path(arguments.output))}")
     return 0
+
+
+@contextmanager
+def compile_options(arguments: Namespace) -> Iterator[Options]:
+    """Yield the compiler options from the command line, and show progress until the block ends."""
+    given = {key: value for key, value in vars(arguments).items() if key in Options.__annotations__}
+    # A large spec is millions of objects that all stay alive, and the collector would walk them again and again.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        with progress() as set_stage:
+            yield cast(Options, given | {"progress": set_stage})
+    finally:
+        gc.set_threshold(*thresholds)

@@ -1,4 +1,4 @@
-"""All that the command prints, made safe for a terminal."""
+"""Terminal output for the commands, with control characters escaped."""
 
 import json
 import re
@@ -13,49 +13,51 @@ from ..diagnostics import Finding
 
 # Control characters, and those that reorder or break a line on screen.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_TICK = 0.5
+_REFRESH_SECONDS = 0.5
 _ERASE_LINE = "\r\x1b[K"
 
 
 class CommandError(Exception):
-    """The command cannot go on, for a reason that lies outside the spec."""
+    """A command failure that is not caused by the spec. `status` is the exit status."""
 
     def __init__(self, message: str, help: str = "", *, status: int = 1) -> None:
         super().__init__(f"{message}\n  help: {help}" if help else message)
         self.status = status
 
 
-def printable(text: str) -> str:
-    """The escapes are JSON's, so that JSON text keeps its meaning."""
+def escape_controls(text: str) -> str:
+    """Escape control characters as JSON does, so that JSON text keeps its meaning."""
     return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def say(text: str) -> None:
-    print(printable(text), flush=True)
+def print_out(text: str) -> None:
+    print(escape_controls(text), flush=True)
 
 
-def warn(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+def print_err(text: str) -> None:
+    print(escape_controls(text), file=sys.stderr, flush=True)
 
 
 def show_findings(findings: Sequence[Finding]) -> None:
+    """Print the first few findings of each code to standard error."""
     if findings:
-        warn(diagnostics.as_text(findings, diagnostics.FEW))
-    if diagnostics.abridged(findings, diagnostics.FEW):
-        warn(f'{diagnostics.tally(findings)}. "mcpgen check SPEC --all" shows every one.\n')
+        print_err(diagnostics.format_findings(findings, diagnostics.BUILD_LIMITS))
+    if diagnostics.is_truncated(findings, diagnostics.BUILD_LIMITS):
+        print_err(f'{diagnostics.format_totals(findings)}. "mcpgen check SPEC --all" shows every one.\n')
 
 
-def shows_unicode() -> bool:
+def stdout_is_utf8() -> bool:
     return sys.stdout.encoding.lower() == "utf-8"
 
 
-def json_text(value: object) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=not shows_unicode())
+def format_json(value: object) -> str:
+    """Format a value as indented JSON, in ASCII unless standard output is UTF-8."""
+    return json.dumps(value, indent=2, ensure_ascii=not stdout_is_utf8())
 
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """Gives a function that names the current stage. A terminal shows it once the work has taken a moment."""
+    """Yield a function that sets the current stage. A terminal shows the stage after a short delay."""
     stages = ["Starting"]
     if not sys.stderr.isatty():
         yield stages.append
@@ -63,11 +65,11 @@ def progress() -> Iterator[Callable[[str], None]]:
     done, started = threading.Event(), time.monotonic()
 
     def show() -> None:
-        while not done.wait(_TICK):
+        while not done.wait(_REFRESH_SECONDS):
             print(
                 f"{_ERASE_LINE}{stages[-1]} ({time.monotonic() - started:.0f} s)", end="", file=sys.stderr, flush=True
             )
-        if time.monotonic() - started >= _TICK:
+        if time.monotonic() - started >= _REFRESH_SECONDS:
             print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
 
     ticker = threading.Thread(target=show, daemon=True)

@@ -1,4 +1,4 @@
-"""The command line's grammar and help. It imports no stage, so that `--help` answers at once."""
+"""The argument parser and its help text. It imports no compiler stage, so that `--help` is fast."""
 
 import argparse
 import sys
@@ -56,7 +56,7 @@ Exit status 1 means that a change breaks callers."""
 
 _INIT = """\
 examples:
-  mcpgen init openapi.yaml                     a manifest that draws on that document
+  mcpgen init openapi.yaml                     a manifest based on that document
   mcpgen init --name rates -o rates.yaml       one for an API that has no document"""
 
 _TEMPLATES = """\
@@ -76,6 +76,8 @@ _SPEC = "an OpenAPI document or a manifest: a path or a URL"
 
 
 class _Version(argparse.Action):
+    """The `--version` action, which looks up the version only when it is used."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         from importlib.metadata import version
 
@@ -84,7 +86,7 @@ class _Version(argparse.Action):
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    """Exits after `--help`, and with status 2 on wrong usage."""
+    """Parse the command line. Exits after `--help`, and with status 2 on wrong usage."""
     style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
     about = "Compile an OpenAPI document or a YAML tool manifest into a standalone MCP server."
     parser = argparse.ArgumentParser("mcpgen", description=about, epilog=_OVERVIEW, **style)
@@ -93,13 +95,13 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
     for name, operands, summary, examples, add_arguments in (
-        ("build", "SPEC", "write a server, with its tests, to a folder", _BUILD, _build),
-        ("serve", "SPEC", "run the server with a preview page, and reload it on changes", _SERVE, _serve),
-        ("check", "SPEC", "show a spec's findings and its catalog's cost; write nothing", _CHECK, _check),
-        ("call", "SPEC TOOL [JSON]", "call one tool, or print the request it would send", _CALL, _call),
-        ("diff", "OLD NEW", "show how the tool contract changed between two specs", _DIFF, _diff),
-        ("init", "[SPEC]", "write a starter manifest", _INIT, _init),
-        ("templates", "[TEMPLATE ...]", "list the built-in templates, or copy some out", _TEMPLATES, _templates),
+        ("build", "SPEC", "write a server, with its tests, to a folder", _BUILD, _add_build),
+        ("serve", "SPEC", "run the server with a preview page, and reload it on changes", _SERVE, _add_serve),
+        ("check", "SPEC", "show a spec's findings and its catalog's cost; write nothing", _CHECK, _add_check),
+        ("call", "SPEC TOOL [JSON]", "call one tool, or print the request it would send", _CALL, _add_call),
+        ("diff", "OLD NEW", "show how the tool contract changed between two specs", _DIFF, _add_diff),
+        ("init", "[SPEC]", "write a starter manifest", _INIT, _add_init),
+        ("templates", "[TEMPLATE ...]", "list the built-in templates, or copy some out", _TEMPLATES, _add_templates),
         ("schema", "", "print the manifest's JSON Schema", _SCHEMA, None),
     ):
         usage = f"mcpgen {name} {operands} [options]" if operands else None
@@ -118,7 +120,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return chosen.parse_intermixed_args(rest, argparse.Namespace(command=name))
 
 
-def _build(command: argparse.ArgumentParser) -> None:
+def _add_build(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("spec", metavar="SPEC", help=_SPEC)
     add("-o", "--output", metavar="DIR", help="where the server goes (default: generated/NAME)")
@@ -133,26 +135,28 @@ def _build(command: argparse.ArgumentParser) -> None:
         default=[],
         help="build without an option that the last build into DIR had: %(choices)s; repeatable",
     )
-    _reading(command)
+    _add_spec_options(command)
 
 
-def _serve(command: argparse.ArgumentParser) -> None:
+def _add_serve(command: argparse.ArgumentParser) -> None:
     command.add_argument("spec", metavar="SPEC", help=_SPEC)
     transport = command.add_mutually_exclusive_group()
-    transport.add_argument("--port", metavar="P", type=_port, help="serve HTTP on this loopback port (default: 8000)")
+    transport.add_argument(
+        "--port", metavar="P", type=_parse_port, help="serve HTTP on this loopback port (default: 8000)"
+    )
     transport.add_argument("--stdio", action="store_true", help="speak MCP on standard input and output")
     command.add_argument("--templates", metavar="DIR", help="as for build")
-    _reading(command)
+    _add_spec_options(command)
 
 
-def _check(command: argparse.ArgumentParser) -> None:
+def _add_check(command: argparse.ArgumentParser) -> None:
     command.add_argument("spec", metavar="SPEC", help=_SPEC)
     command.add_argument("--all", action="store_true", help="show every finding, not a few of each kind")
-    _format(command, "text", "json")
-    _reading(command)
+    _add_format_options(command, "text", "json")
+    _add_spec_options(command)
 
 
-def _call(command: argparse.ArgumentParser) -> None:
+def _add_call(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("spec", metavar="SPEC", help=_SPEC)
     add("tool", metavar="TOOL", help="the tool's name")
@@ -163,56 +167,74 @@ def _call(command: argparse.ArgumentParser) -> None:
         "--dry-run", action="store_true", help="check the arguments and print the request, secrets masked; send nothing"
     )
     add("-y", "--yes", action="store_true", help="confirm a destructive call without being asked")
-    _format(command, "text", "json")
-    _reading(command)
+    _add_format_options(command, "text", "json")
+    _add_spec_options(command)
 
 
-def _diff(command: argparse.ArgumentParser) -> None:
+def _add_diff(command: argparse.ArgumentParser) -> None:
     command.add_argument("old", metavar="OLD", help="the spec that callers know")
     command.add_argument("new", metavar="NEW", help="the spec that replaces it")
-    _format(command, "text", "markdown", "json")
-    _reading(command)
+    _add_format_options(command, "text", "markdown", "json")
+    _add_spec_options(command)
 
 
-def _init(command: argparse.ArgumentParser) -> None:
+def _add_init(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("spec", metavar="SPEC", nargs="?", help="an OpenAPI document to take tools from: a path or a URL")
     add("-o", "--output", metavar="FILE", default="mcpgen.yaml", help="the file to create (default: %(default)s)")
     add("--name", help="the server's name (default: from the document's title)")
 
 
-def _templates(command: argparse.ArgumentParser) -> None:
+def _add_templates(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("names", metavar="TEMPLATE", nargs="*", help="a template to copy")
     add("-o", "--output", metavar="DIR", default="templates", help="where the copies go (default: %(default)s)")
 
 
-def _format(command: argparse.ArgumentParser, *choices: str) -> None:
+def _add_format_options(command: argparse.ArgumentParser, *choices: str) -> None:
     command.add_argument("--format", choices=choices, default="text", help="(default: text)")
     command.add_argument("--json", dest="format", action="store_const", const="json", help="short for --format json")
 
 
-def _reading(command: argparse.ArgumentParser) -> None:
-    """Each destination is a key of the compiler's Options."""
+def _add_spec_options(command: argparse.ArgumentParser) -> None:
+    """Add the options for reading a spec. Each `dest` is a key of the compiler's Options."""
     add = command.add_argument_group("reading the spec").add_argument
-    many: dict[str, Any] = {"action": "append", "default": []}
+    repeatable: dict[str, Any] = {"action": "append", "default": []}
     add("--name", help="the server's name and Python package (default: from the spec)")
-    add("--overlay", dest="overlays", metavar="FILE", help="apply an OpenAPI Overlay; repeatable", **many)
+    add("--overlay", dest="overlays", metavar="FILE", help="apply an OpenAPI Overlay; repeatable", **repeatable)
     filters = "such as tag:orders, 'path:/users/**', method:GET or 'name:list*'; repeatable"
-    add("--include", metavar="FILTER", type=_filter, help=f"keep only tools that match, {filters}", **many)
-    add("--exclude", metavar="FILTER", type=_filter, help="leave out tools that match; repeatable", **many)
+    add(
+        "--include",
+        metavar="FILTER",
+        type=_validate_filter,
+        help=f"keep only tools that match, {filters}",
+        **repeatable,
+    )
+    add(
+        "--exclude",
+        metavar="FILTER",
+        type=_validate_filter,
+        help="leave out tools that match; repeatable",
+        **repeatable,
+    )
     add("--strict", action="store_true", help="make errors of repairs, skipped operations, invalid OpenAPI and drift")
     add("--allow-remote-refs", dest="remote_refs", action="store_true", help="fetch $refs that point at URLs")
-    add("--ref-root", dest="ref_roots", metavar="DIR", help="let $refs read files under DIR too; repeatable", **many)
+    add(
+        "--ref-root",
+        dest="ref_roots",
+        metavar="DIR",
+        help="let $refs read files under DIR too; repeatable",
+        **repeatable,
+    )
 
 
-def _port(text: str) -> int:
+def _parse_port(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 65536:
         raise argparse.ArgumentTypeError("must be a number from 1 to 65535")
     return int(text)
 
 
-def _filter(text: str) -> str:
+def _validate_filter(text: str) -> str:
     from ..openapi.operations import Filter
 
     try:

@@ -12,39 +12,42 @@ from http.client import HTTPException, HTTPResponse
 from urllib.parse import quote, unquote_to_bytes
 from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandler, Request
 
-from .input_limits import Budget, Unreadable
+from .input_limits import Budget, LoadError
 from .locations import Address
 
-_SILENCE_SECONDS = 30
-_TOTAL_SECONDS = 120
-_MOST_REDIRECTS = 10
-_REDIRECTS = (301, 302, 303, 307, 308)
+_READ_TIMEOUT_SECONDS = 30
+_TOTAL_TIMEOUT_SECONDS = 120
+_MAX_REDIRECTS = 10
+_REDIRECT_STATUSES = (301, 302, 303, 307, 308)
 _HEADERS = {
     "Accept": "application/json, application/yaml, */*;q=0.5",
     "Accept-Encoding": "gzip",
     "User-Agent": "mcpgen",
 }
-_BY_HAND = "or download the document and give its path"
+_MANUAL_DOWNLOAD_HELP = "or download the document and give its path"
 
 
-def download(address: Address, budget: Budget, admit: Callable[[Address], None]) -> tuple[Address, bytes]:
-    """Where the redirects end, and the body there. `admit` raises for a redirect that may not be followed."""
-    deadline = time.monotonic() + _TOTAL_SECONDS
+def download(address: Address, budget: Budget, check_access: Callable[[Address], None]) -> tuple[Address, bytes]:
+    """Download a document, and return its final address and its body.
+
+    `check_access` raises LoadError for a redirect that may not be followed.
+    """
+    deadline = time.monotonic() + _TOTAL_TIMEOUT_SECONDS
     try:
-        for _ in range(_MOST_REDIRECTS + 1):
+        for _ in range(_MAX_REDIRECTS + 1):
             with _get(address) as response:
-                if response.status not in _REDIRECTS or "Location" not in response.headers:
-                    return address, _body(response, budget, deadline)
+                if response.status not in _REDIRECT_STATUSES or "Location" not in response.headers:
+                    return address, _read_body(response, budget, deadline)
                 target = address.join(response.headers["Location"])
             if not target.remote:
-                raise _failed("the server redirects to a local file", "check the URL")
+                raise _download_error("the server redirects to a local file", "check the URL")
             # Whoever could alter the document would choose where the server sends its credentials.
             if (address.origin[0], target.origin[0]) == ("https", "http"):
-                raise _failed("the server's redirect leaves TLS", "give the http: URL itself if you trust it")
-            admit(address := target)
+                raise _download_error("the server's redirect leaves TLS", "give the http: URL itself if you trust it")
+            check_access(address := target)
     except (OSError, HTTPException, EOFError, UnicodeError, zlib.error) as error:
-        raise _explain(error) from None
-    raise _failed(f"the server redirects more than {_MOST_REDIRECTS} times", "check the URL")
+        raise _translate_error(error) from None
+    raise _download_error(f"the server redirects more than {_MAX_REDIRECTS} times", "check the URL")
 
 
 def _get(address: Address) -> HTTPResponse:
@@ -58,40 +61,46 @@ def _get(address: Address) -> HTTPResponse:
         request.add_header(
             "Authorization", "Basic " + base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
         )
-    response: HTTPResponse = opener.open(request, timeout=_SILENCE_SECONDS)
+    response: HTTPResponse = opener.open(request, timeout=_READ_TIMEOUT_SECONDS)
     return response
 
 
-def _body(response: HTTPResponse, budget: Budget, deadline: float) -> bytes:
+def _read_body(response: HTTPResponse, budget: Budget, deadline: float) -> bytes:
+    """Read and decompress a 200 response, within the size limit and the deadline."""
     if response.status != 200:
         help = "give a login as https://user:password@host/" if response.status in (401, 403) else "check the URL"
-        raise _failed(f"the server answered with status {response.status}", help)
+        raise _download_error(f"the server answered with status {response.status}", help)
     stream = gzip.GzipFile(fileobj=response) if response.headers.get("Content-Encoding") == "gzip" else response
     chunks = []
     while chunk := stream.read1(1 << 20):
         budget.spend(len(chunk))
         chunks.append(chunk)
         if time.monotonic() > deadline:
-            raise _failed(f"the download took more than {_TOTAL_SECONDS} seconds", "try again")
-    # Half a YAML document still parses.
+            raise _download_error(f"the download took more than {_TOTAL_TIMEOUT_SECONDS} seconds", "try again")
+    # A truncated YAML document would still parse.
     if response.length:
-        raise _failed("the connection closed before the document was complete", "try again")
+        raise _download_error("the connection closed before the document was complete", "try again")
     return b"".join(chunks)
 
 
-def _explain(error: Exception) -> Unreadable:
+def _translate_error(error: Exception) -> LoadError:
+    """Convert a network, TLS or decoding exception to a LoadError with advice."""
     cause = getattr(error, "reason", None)
     cause = cause if isinstance(cause, OSError) else error
     if isinstance(cause, ssl.SSLCertVerificationError):
-        return _failed(f"the certificate is not trusted: {cause.verify_message}", "name its CA in SSL_CERT_FILE")
+        return _download_error(
+            f"the certificate is not trusted: {cause.verify_message}", "name its CA in SSL_CERT_FILE"
+        )
     if isinstance(cause, TimeoutError):
-        return _failed(f"the server sent nothing for {_SILENCE_SECONDS} seconds", "try again")
+        return _download_error(f"the server sent nothing for {_READ_TIMEOUT_SECONDS} seconds", "try again")
     if refused := re.match(r"Tunnel connection failed: ([0-9]+)", str(cause)):
-        return _failed(f"the proxy refused the connection with status {refused[1]}", "check HTTPS_PROXY and NO_PROXY")
+        return _download_error(
+            f"the proxy refused the connection with status {refused[1]}", "check HTTPS_PROXY and NO_PROXY"
+        )
     # The text of other exceptions can quote the URL's query.
     reason = getattr(cause, "strerror", None) or type(cause).__name__
-    return _failed(f"the download failed: {reason}", "check the URL and the network")
+    return _download_error(f"the download failed: {reason}", "check the URL and the network")
 
 
-def _failed(message: str, help: str) -> Unreadable:
-    return Unreadable("download", message, f"{help}, {_BY_HAND}")
+def _download_error(message: str, help: str) -> LoadError:
+    return LoadError("download", message, f"{help}, {_MANUAL_DOWNLOAD_HELP}")

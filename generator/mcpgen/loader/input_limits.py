@@ -1,4 +1,4 @@
-"""How large and how deep a spec may be."""
+"""Limits on the size and nesting depth of a spec, and the loader's exceptions."""
 
 import os
 import re
@@ -11,16 +11,19 @@ from typing import Any, Self
 from ..diagnostics import Finding, Place, Severity, SpecError
 from .node import Position
 
-_SIZE = "MCPGEN_MAX_SPEC_SIZE"
-_DEPTH = "MCPGEN_MAX_DEPTH"
+_SIZE_VARIABLE = "MCPGEN_MAX_SPEC_SIZE"
+_DEPTH_VARIABLE = "MCPGEN_MAX_DEPTH"
 _UNITS = {"GB": 1 << 30, "MB": 1 << 20, "KB": 1 << 10, "": 1}
 _FRAMES_PER_LEVEL = 20
-# Parsers written in C recurse on the machine's stack, which a higher recursion limit would let them overrun.
-_DEEPEST = 1000
+# Parsers written in C recurse on the native stack, which a higher recursion limit would let them overrun.
+_MAX_DEPTH = 1000
 
 
-class Unreadable(Exception):
-    """Raised by code that sees only bytes or text. The caller knows which file it is, and who asked for it."""
+class LoadError(Exception):
+    """A failure to read or parse a document.
+
+    It is raised by code that sees only bytes or text; the caller adds the file name and what referred to it.
+    """
 
     def __init__(self, code: str, message: str, help: str, position: Position | None = None) -> None:
         super().__init__(message)
@@ -36,38 +39,43 @@ class Unreadable(Exception):
         return Finding(Severity.ERROR, self.code, self.message, place, self.help)
 
 
-class OverLimit(Unreadable):
-    """Ends the run, even when the document was only reached through a `$ref`."""
+class LimitError(LoadError):
+    """A size or depth limit was exceeded. It ends the run, even if the document was reached through a `$ref`."""
 
 
 @dataclass(frozen=True)
 class Limits:
+    """The maximum size and nesting depth of the input."""
+
     size: int = 200 * _UNITS["MB"]
-    """Bytes in all the files of one run, with each YAML alias counted as what it stands for."""
+    """Maximum bytes in all the files of one run, with YAML aliases expanded."""
     depth: int = 500
 
     @classmethod
     def from_environment(cls) -> Self:
-        size = os.environ.get(_SIZE) or str(cls.size)
-        depth = os.environ.get(_DEPTH) or str(cls.depth)
+        """Read the limits from environment variables. Raises SpecError for an invalid value."""
+        size = os.environ.get(_SIZE_VARIABLE) or str(cls.size)
+        depth = os.environ.get(_DEPTH_VARIABLE) or str(cls.depth)
         amount = re.fullmatch(r"([1-9][0-9]{0,14}) ?([KMG]B|)", size.upper())
         if not amount:
-            raise _bad_setting(_SIZE, size, "give a number of bytes, or a size such as 500MB")
-        if not re.fullmatch(r"[1-9][0-9]{0,3}", depth) or int(depth) > _DEEPEST:
-            raise _bad_setting(_DEPTH, depth, f"give a number of levels from 1 to {_DEEPEST}")
+            raise _bad_setting(_SIZE_VARIABLE, size, "give a number of bytes, or a size such as 500MB")
+        if not re.fullmatch(r"[1-9][0-9]{0,3}", depth) or int(depth) > _MAX_DEPTH:
+            raise _bad_setting(_DEPTH_VARIABLE, depth, f"give a number of levels from 1 to {_MAX_DEPTH}")
         return cls(int(amount[1]) * _UNITS[amount[2]], int(depth))
 
-    def too_deep(self, position: Position | None = None) -> OverLimit:
+    def too_deep(self, position: Position | None = None) -> LimitError:
+        """Return the error for exceeding the depth limit."""
         message = f"nesting is deeper than the limit of {self.depth} levels"
-        return OverLimit("too-deep", message, f"move inner parts behind a $ref, or raise {_DEPTH}", position)
+        return LimitError("too-deep", message, f"move inner parts behind a $ref, or raise {_DEPTH_VARIABLE}", position)
 
-    def too_large(self, cause: str, position: Position | None = None) -> OverLimit:
+    def too_large(self, cause: str, position: Position | None = None) -> LimitError:
+        """Return the error for exceeding the size limit. `cause` starts its message."""
         unit = next(unit for unit, factor in _UNITS.items() if self.size % factor == 0)
         message = f"{cause} the limit of {self.size // _UNITS[unit]} {unit or 'bytes'}"
-        return OverLimit("too-large", message, f"if you trust the spec, raise {_SIZE}", position)
+        return LimitError("too-large", message, f"if you trust the spec, raise {_SIZE_VARIABLE}", position)
 
     def check_depth(self, value: Any) -> int:
-        """The levels of nesting in `value`. Raises OverLimit."""
+        """Return the nesting depth of `value`. Raises LimitError if it exceeds the limit."""
         level = [value] if isinstance(value, dict | list) else []
         for depth in range(self.depth + 1):
             if not level:
@@ -84,13 +92,14 @@ class Limits:
 
 
 class Budget:
-    """What is left of the size limit in one run."""
+    """A count of the bytes that one run has used towards the size limit."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.spent = 0
 
     def spend(self, size: int, cause: str = "the spec is larger than", position: Position | None = None) -> None:
+        """Add `size` bytes to the count. Raises LimitError if that exceeds the limit."""
         self.spent += size
         if self.spent > self.limits.size:
             raise self.limits.too_large(cause, position)
@@ -98,9 +107,9 @@ class Budget:
 
 @contextmanager
 def deep_recursion() -> Iterator[None]:
-    """Lets code recurse over the deepest tree that can be read. Also works as a decorator."""
+    """Raise the recursion limit enough for the deepest allowed document. Also works as a decorator."""
     before = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(before, _DEEPEST * _FRAMES_PER_LEVEL))
+    sys.setrecursionlimit(max(before, _MAX_DEPTH * _FRAMES_PER_LEVEL))
     try:
         yield
     finally:

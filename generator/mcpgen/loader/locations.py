@@ -1,4 +1,4 @@
-"""Which other documents a document may make the compiler read."""
+"""Addresses of documents, and the policy on which of them a document may refer to."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -6,31 +6,33 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import unquote, urljoin, urlsplit
 
-from .input_limits import Unreadable
+from .input_limits import LoadError
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 @dataclass(frozen=True)
 class Address:
+    """The location of a document: a `file:`, `http:` or `https:` URI."""
+
     uri: str
-    """Absolute, and without the parts that can hold a secret."""
+    """The absolute URI, without the query and userinfo, which can hold secrets."""
     query: str = field(default="", repr=False)
     userinfo: str = field(default="", repr=False, compare=False)
 
     @classmethod
     def of(cls, location: str) -> Self:
-        """A path or URL as a user types it."""
+        """Parse a path or URL given by the user."""
         return cls._parse("", location) if "://" in location else cls._of_path(location)
 
     def locate(self, location: str) -> Self:
-        """A path or URL as a user types it in this document. In a path, `%`, `#` and `?` stand for themselves."""
+        """Resolve a path or URL relative to this document. In a path, `%`, `#` and `?` are literal."""
         if self.remote or "://" in location:
             return self.join(location)
         return self._of_path(self.path.parent / location)
 
     def join(self, reference: str) -> Self:
-        """A URI reference in this document. The login for an origin holds for all of that origin, and no other."""
+        """Resolve a URI reference against this address. Userinfo carries over only within the same origin."""
         joined = self._parse(self.uri, reference)
         return replace(joined, userinfo=joined.userinfo or self.userinfo) if joined.origin == self.origin else joined
 
@@ -54,7 +56,7 @@ class Address:
 
     @property
     def name(self) -> str:
-        """As findings show it."""
+        """The path or URL to show in findings."""
         if self.remote:
             return self.uri
         return str(self.path.relative_to(Path.cwd()) if self.path.is_relative_to(Path.cwd()) else self.path)
@@ -68,46 +70,52 @@ class Address:
         # No message quotes the URL: in a malformed one, the password cannot be told from the rest.
         try:
             parts = urlsplit(urljoin(base, reference))
-            on_the_web = parts.scheme in _DEFAULT_PORTS and parts.port != 0 and parts.hostname
+            is_http = parts.scheme in _DEFAULT_PORTS and parts.port != 0 and parts.hostname
         except ValueError:
             help = "check its host and port, and percent-encode any of / ? # in a password"
-            raise Unreadable("bad-location", "the URL is malformed", help) from None
+            raise LoadError("bad-location", "the URL is malformed", help) from None
         if parts.scheme == "file" and parts.netloc in ("", "localhost"):
             return cls._of_path(cls(f"file://{parts.path}").path)
-        if not on_the_web:
+        if not is_http:
             help = "use a path, or a URL such as https://example.com/openapi.json"
-            raise Unreadable("bad-location", "this is neither a local file nor an HTTP URL", help)
+            raise LoadError("bad-location", "this is neither a local file nor an HTTP URL", help)
         userinfo, _, host = parts.netloc.rpartition("@")
         return cls(f"{parts.scheme}://{host}{parts.path}", parts.query, userinfo)
 
 
 @dataclass(frozen=True)
-class Access:
+class AccessPolicy:
+    """The rules on which files and URLs may be read: `--allow-remote-refs` and the allowed folders."""
+
     remote_refs: bool
     folders: tuple[Path, ...]
 
-    def admit_named(self, referrer: Address | None, target: Address) -> None:
-        """For a spec or overlay. The command line and a local manifest are the user's own words."""
-        if referrer and referrer.remote:
-            self.admit_ref(referrer, target)
+    def check_input(self, referrer: Address | None, target: Address) -> None:
+        """Raise LoadError if a spec or overlay may not be read.
 
-    def admit_ref(self, referrer: Address, target: Address) -> None:
+        The command line and a local manifest are trusted to name any location.
+        """
+        if referrer and referrer.remote:
+            self.check_ref(referrer, target)
+
+    def check_ref(self, referrer: Address, target: Address) -> None:
+        """Raise LoadError if a `$ref` in `referrer` may not read `target`."""
         if target.remote:
             if not self.remote_refs and target.origin != referrer.origin:
                 help = "pass --allow-remote-refs, or save the document beside the spec"
-                raise Unreadable("refused", f"nothing is fetched from {target.origin[1]} by default", help)
+                raise LoadError("refused", f"nothing is fetched from {target.origin[1]} by default", help)
         elif referrer.remote:
-            raise Unreadable("refused", "a remote document may not read a local file", "download the document first")
+            raise LoadError("refused", "a remote document may not read a local file", "download the document first")
         else:
-            self._admit_file(target.path)
+            self._check_file(target.path)
 
-    def _admit_file(self, path: Path) -> None:
+    def _check_file(self, path: Path) -> None:
         if "\0" in str(path):
-            raise Unreadable("bad-location", "the path has a NUL character", "correct the $ref")
+            raise LoadError("bad-location", "the path has a NUL character", "correct the $ref")
         real = Path(os.path.realpath(path))
         if not any(real.is_relative_to(os.path.realpath(folder)) for folder in self.folders):
             message = "the file is outside the working directory and the spec's folder"
-            raise Unreadable("refused", message, f"pass --ref-root {real.parent} to allow that folder")
-        # Opening a named pipe would wait for ever.
+            raise LoadError("refused", message, f"pass --ref-root {real.parent} to allow that folder")
+        # Opening a named pipe would block forever.
         if real.is_fifo():
-            raise Unreadable("refused", "this is a pipe, not a file", "correct the $ref")
+            raise LoadError("refused", "this is a pipe, not a file", "correct the $ref")

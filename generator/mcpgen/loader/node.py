@@ -1,4 +1,4 @@
-"""Finds what the fragment of a `$ref` names within one document."""
+"""Nodes of a parsed document, and lookup by JSON pointer, anchor and `$ref`."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,16 +8,18 @@ from urllib.parse import unquote
 from ..diagnostics import Place
 
 Steps: TypeAlias = tuple[str | int, ...]
+"""The keys and indexes that lead from a document's root to a value."""
 Position: TypeAlias = tuple[int, int]
-"""Line and column, from 1."""
+"""A line and a column, both starting at 1."""
 
 
 def pointer_to(steps: Steps) -> str:
+    """Format keys and indexes as a JSON pointer."""
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
 
 
 class BrokenRef(Exception):
-    """A `$ref` leads nowhere, or somewhere that may not be read."""
+    """A `$ref` whose target does not exist or may not be read."""
 
     def __init__(self, place: Place, message: str, help: str = "") -> None:
         super().__init__(message)
@@ -27,25 +29,28 @@ class BrokenRef(Exception):
 
 
 class Document(Protocol):
+    """The interface that a node needs from the file that contains it."""
+
     @property
     def name(self) -> str:
-        """The file as findings show it."""
+        """The path or URL to show in findings."""
 
     @property
     def uri(self) -> str:
         """The absolute `file:` or `http(s):` URI that relative references resolve against."""
 
     def position(self, steps: Steps) -> Position | None:
-        """Line and column of that value, or of its nearest ancestor in the file."""
+        """Return the line and column of a value, or of its nearest ancestor in the file."""
 
     def resolve(self, ref: str, origin: "Node") -> "Node":
-        """The value that `ref` points at, one hop away. Raises BrokenRef."""
+        """Return the target of `ref`, without following any further `$ref`. Raises BrokenRef."""
 
 
 class Node:
-    """Stepping into something absent, or of the wrong type, gives a node whose value is None.
+    """A JSON value together with its document and its path there.
 
-    YAML aliases share their values, so a value must never be changed in place.
+    Indexing a missing key, or a value that is no mapping, returns a node whose value is None. YAML aliases share their
+    values, so a value must never be changed in place.
     """
 
     __slots__ = ("document", "steps", "value")
@@ -63,19 +68,22 @@ class Node:
         return isinstance(self.value, dict) and key in self.value
 
     def step(self, step: str | int) -> "Node":
-        """A member, or an element that is known to exist."""
+        """Return the child for a key, or for an index that is known to exist."""
         return self[step] if isinstance(step, str) else Node(self.value[step], self.document, (*self.steps, step))
 
     def items(self) -> Iterator[tuple[str, "Node"]]:
+        """Yield the keys and children of a mapping, or nothing for any other value."""
         for key, value in self.value.items() if isinstance(self.value, dict) else ():
             yield key, Node(value, self.document, (*self.steps, key))
 
     def elements(self) -> Iterator["Node"]:
+        """Yield the children of a list, or nothing for any other value."""
         for index, value in enumerate(self.value if isinstance(self.value, list) else ()):
             yield Node(value, self.document, (*self.steps, index))
 
     @property
     def identity(self) -> tuple[str, Steps]:
+        """A hashable key that is equal for nodes at the same path in the same document."""
         return self.document.uri, self.steps
 
     @property
@@ -87,12 +95,12 @@ class Node:
         return Place(self.document.name, self.pointer, partial(self.document.position, self.steps))
 
     def target(self) -> "Node | None":
-        """Where this node's `$ref` points, or None if it has none. Raises BrokenRef."""
+        """Return the target of this node's `$ref`, or None if it has none. Raises BrokenRef."""
         ref = self.value.get("$ref") if isinstance(self.value, dict) else None
         return self.document.resolve(ref, self) if isinstance(ref, str) else None
 
     def follow(self) -> "Node":
-        """The end of the chain of `$ref`s that starts here. Raises BrokenRef."""
+        """Follow `$ref`s until a node has none, and return that node. Raises BrokenRef."""
         node, seen = self, set()
         while (target := node.target()) is not None:
             if target.identity in seen:
@@ -102,11 +110,11 @@ class Node:
         return node
 
 
-def walk(start: Node, fragment: str) -> Node | None:
-    """Follows a JSON pointer (RFC 6901), also one that was encoded carelessly but has one reading."""
-    for spelling in dict.fromkeys((unquote(fragment), fragment, unquote(fragment).strip().rstrip("/"))):
-        tokens = [token.replace("~1", "/").replace("~0", "~") for token in spelling.removeprefix("/").split("/")]
-        if found := _descend(start, tokens if spelling else []):
+def resolve_pointer(start: Node, fragment: str) -> Node | None:
+    """Resolve a JSON pointer (RFC 6901), or return None. Tolerates wrong escaping if the meaning is clear."""
+    for candidate in dict.fromkeys((unquote(fragment), fragment, unquote(fragment).strip().rstrip("/"))):
+        tokens = [token.replace("~1", "/").replace("~0", "~") for token in candidate.removeprefix("/").split("/")]
+        if found := _descend(start, tokens if candidate else []):
             return found
     return None
 
@@ -120,16 +128,17 @@ def _descend(node: Node, tokens: list[str]) -> Node | None:
             node, tokens = node.step(int(index)), tokens[1:]
             continue
         # The slashes in a key, such as a path or a media type, are often left unescaped.
-        taken = next((count for count in range(1, min(len(tokens), 32) + 1) if "/".join(tokens[:count]) in node), 0)
-        if not taken:
+        length = next((count for count in range(1, min(len(tokens), 32) + 1) if "/".join(tokens[:count]) in node), 0)
+        if not length:
             return None
-        node, tokens = node["/".join(tokens[:taken])], tokens[taken:]
+        node, tokens = node["/".join(tokens[:length])], tokens[length:]
     return node
 
 
-def anchors(root: Node) -> dict[str, Node]:
+def find_anchors(root: Node) -> dict[str, Node]:
+    """Return the nodes under `root` by anchor name: `$anchor`, `$dynamicAnchor` or a fragment-only `$id`."""
     named: dict[str, Node] = {}
-    for node in mappings(root):
+    for node in iter_mappings(root):
         for keyword, prefix in (("$anchor", ""), ("$dynamicAnchor", ""), ("$id", "#")):
             name = node.value.get(keyword)
             if isinstance(name, str) and name.startswith(prefix):
@@ -137,8 +146,8 @@ def anchors(root: Node) -> dict[str, Node]:
     return named
 
 
-def mappings(root: Node) -> Iterator[Node]:
-    """Every mapping in the tree, parents first. One with several YAML aliases comes once."""
+def iter_mappings(root: Node) -> Iterator[Node]:
+    """Yield every mapping in the tree, parents first. A mapping with several YAML aliases is yielded once."""
     pending, seen = [root] if isinstance(root.value, dict | list) else [], set()
     while pending:
         node = pending.pop()

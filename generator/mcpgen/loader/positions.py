@@ -1,4 +1,4 @@
-"""Finds where each value stands in its file. This costs a second parse, so it waits until a finding is shown."""
+"""Finds the line and column of each value. This takes a second parse, so it runs only when a finding is shown."""
 
 import json
 import re
@@ -8,20 +8,24 @@ from typing import TypeAlias
 from yaml import AliasEvent, CollectionEndEvent, CollectionStartEvent, MappingStartEvent, NodeEvent, ScalarEvent
 
 from .node import Position, Steps
-from .yaml_parser import events, position_of
+from .yaml_parser import parse_events, position_of
 
 _Children: TypeAlias = dict[str | int, tuple[Position, "_Children"]]
 
 _JSON_TOKEN = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+")(\s*:)?|[][{}]|[^][{},\s]+')
 
 
-class Outline:
-    """A member of a mapping stands at its key, and an element of a list at its first character."""
+class PositionIndex:
+    """The source positions of a document's values.
+
+    A mapping's member is located at its key, and a list's element at its first character.
+    """
 
     def __init__(self) -> None:
         self._documents: _Children = {}
 
     def position(self, steps: Steps) -> Position:
+        """Return the position of a value, or of its nearest ancestor in the file."""
         position, children = next((found for found in self._documents.values() if found[1]), ((1, 1), {}))
         for step in steps:
             if step not in children:
@@ -30,13 +34,15 @@ class Outline:
         return position
 
 
-class YamlOutline(Outline):
+class YamlPositionIndex(PositionIndex):
+    """A position index built from YAML parser events."""
+
     def __init__(self, text: str) -> None:
         super().__init__()
         anchors: dict[str | None, _Children] = {}
         parents = [(self._documents, False)]
         key: tuple[str, Position] | None = None
-        for event in events(text):
+        for event in parse_events(text):
             if isinstance(event, CollectionEndEvent):
                 parents.pop()
             if not isinstance(event, NodeEvent):
@@ -53,7 +59,9 @@ class YamlOutline(Outline):
                 parents.append((children, isinstance(event, MappingStartEvent)))
 
 
-class JsonOutline(Outline):
+class JsonPositionIndex(PositionIndex):
+    """A position index built from JSON tokens. It also records the paths of duplicate keys."""
+
     def __init__(self, text: str) -> None:
         super().__init__()
         self.repeated: list[Steps] = []
@@ -75,6 +83,7 @@ class JsonOutline(Outline):
 
 
 def position_after(text: str) -> Position:
+    """Return the position of the character that follows `text`."""
     return text.count("\n") + 1, len(text) - text.rfind("\n")
 
 

@@ -1,4 +1,4 @@
-"""Loads a spec from a path or URL."""
+"""Loads a spec from a path or URL, applies its overlays, and resolves `$ref`s within and between documents."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -9,12 +9,12 @@ from typing import Any, Protocol
 from urllib.parse import unquote, urldefrag, urljoin
 
 from ..diagnostics import Findings, Place, SpecError
-from .input_limits import Budget, Limits, OverLimit, Unreadable
-from .locations import Access, Address
-from .node import BrokenRef, Node, Position, Steps, anchors, mappings, pointer_to, walk
-from .parsing import Parsed, parse
+from .input_limits import Budget, LimitError, Limits, LoadError
+from .locations import AccessPolicy, Address
+from .node import BrokenRef, Node, Position, Steps, find_anchors, iter_mappings, pointer_to, resolve_pointer
+from .parsing import ParsedDocument, parse
 
-_FILE_FAULTS: dict[type[Exception], tuple[str, str]] = {
+_FILE_ERRORS: dict[type[Exception], tuple[str, str]] = {
     FileNotFoundError: ("no such file", "check the path; a URL starts with https://"),
     IsADirectoryError: ("this is a folder", "name the document in it, such as openapi.yaml"),
     PermissionError: ("permission to read the file is denied", "check the file's owner and mode"),
@@ -23,35 +23,116 @@ _FILE_FAULTS: dict[type[Exception], tuple[str, str]] = {
 
 @dataclass(frozen=True)
 class Source:
+    """A parsed file or download."""
+
     address: Address
-    """Where any redirects ended."""
-    parsed: Parsed
+    """The final address, after any redirects."""
+    parsed: ParsedDocument
 
 
-class Sources:
+class Tree(Protocol):
+    """A document's value and source positions, with or without overlays applied."""
+
+    @property
+    def value(self) -> Any: ...
+
+    def position(self, steps: Steps) -> Position: ...
+
+
+class Reader:
+    """The loader for the documents of one run. Its limits come from the environment."""
+
+    def __init__(
+        self,
+        findings: Findings,
+        *,
+        remote_refs: bool = False,
+        ref_roots: Iterable[str | Path] = (),
+        on_input: Callable[[str], None] = lambda uri: None,
+    ) -> None:
+        self.on_input = on_input
+        self._findings = findings
+        self._sources = SourceCache(findings, Budget(Limits.from_environment()), on_input)
+        self._access = AccessPolicy(remote_refs, (Path.cwd(), *map(Path, ref_roots)))
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The URI of every document requested so far, without userinfo or query."""
+        return tuple(self._sources.uris)
+
+    def load(self, location: str, *, overlays: Sequence[str] = (), origin: Node | None = None) -> Node:
+        """Load a document, apply the overlays in order, and return its root mapping.
+
+        With `origin`, locations are relative to that node's document, and a failure to read one is reported at that
+        node. Raises SpecError.
+        """
+        address, source = self._read(location, origin)
+        folders = () if address.remote else (address.path.parent,)
+        registry = Registry(self._sources, AccessPolicy(self._access.remote_refs, (*self._access.folders, *folders)))
+        tree = self._apply_overlays(source, overlays, origin) if overlays else source.parsed
+        return registry.add(address, Document(registry, source.address, source.address.uri, tree)).root
+
+    def _apply_overlays(self, source: Source, overlays: Sequence[str], origin: Node | None) -> Tree:
+        # Few builds need the JSONPath library, which is slow to import.
+        from .overlay import OverlayTree
+
+        tree = OverlayTree(source.parsed, self._findings, self._sources.budget)
+        for location in overlays:
+            tree.apply(self.load(location, origin=origin))
+        self._findings.raise_errors()
+        return tree
+
+    def _read(self, location: str, origin: Node | None) -> tuple[Address, Source]:
+        referrer = origin.document.address if origin and isinstance(origin.document, Document) else None
+        name = "the URL"
+        try:
+            address = referrer.locate(location) if referrer else Address.of(location)
+            name = address.name
+            source = self._sources.read(address, partial(self._access.check_input, referrer))
+            _require_mapping(source)
+        except LoadError as error:
+            if origin and not error.position:
+                self._findings.error(origin.place, error.code, f"cannot read {name}: {error.message}", error.help)
+            else:
+                self._findings.extend([error.finding(error.place(name))])
+            raise SpecError(*self._findings) from None
+        return address, source
+
+
+def _require_mapping(source: Source) -> None:
+    value = source.parsed.value
+    if not isinstance(value, dict):
+        message = f"the document is {'a list' if isinstance(value, list) else 'plain text'}, not a mapping"
+        help = 'check that this is the right file; an OpenAPI document has keys such as "openapi" and "paths"'
+        raise LoadError("not-a-spec", message, help, (1, 1))
+
+
+class SourceCache:
+    """A cache that reads and parses each file or URL once per run."""
+
     def __init__(self, findings: Findings, budget: Budget, on_input: Callable[[str], None]) -> None:
         self.findings = findings
         self.budget = budget
         self.uris: dict[str, None] = {}
-        """Every document asked for, in order, even one that could not be read."""
+        """The URI of every document requested, in order, including those that could not be read."""
         self._on_input = on_input
-        self._read: dict[Address, Source] = {}
+        self._cache: dict[Address, Source] = {}
 
-    def read(self, address: Address, admit: Callable[[Address], None]) -> Source:
-        """Raises Unreadable. So does `admit`, for an address that may not be read."""
-        admit(address)
-        if address not in self._read:
+    def read(self, address: Address, check_access: Callable[[Address], None]) -> Source:
+        """Return the parsed document at an address. Raises LoadError, as does `check_access` to deny access."""
+        check_access(address)
+        if address not in self._cache:
             self.uris[address.uri] = None
             self._on_input(address.uri)
-            self._read[address] = self._load(address, admit)
-        return self._read[address]
+            self._cache[address] = self._load(address, check_access)
+        return self._cache[address]
 
-    def _load(self, address: Address, admit: Callable[[Address], None]) -> Source:
+    def _load(self, address: Address, check_access: Callable[[Address], None]) -> Source:
         if address.remote:
             # The HTTP and TLS modules take longer to import than a small spec takes to read.
             from .download import download
 
-            address, data = download(address, self.budget, admit)
+            address, data = download(address, self.budget, check_access)
         else:
             data = _read_file(address.path, self.budget)
         parsed = parse(data, address.uri, self.budget)
@@ -74,67 +155,65 @@ def _read_file(path: Path, budget: Budget) -> bytes:
                 chunks.append(chunk)
     except (OSError, ValueError) as error:
         other = f"the file cannot be read: {getattr(error, 'strerror', error)}", "check the path"
-        raise Unreadable("unreadable", *_FILE_FAULTS.get(type(error), other)) from None
+        raise LoadError("unreadable", *_FILE_ERRORS.get(type(error), other)) from None
     return b"".join(chunks)
 
 
-class Tree(Protocol):
-    @property
-    def value(self) -> Any: ...
+class Registry:
+    """The documents of one spec. Each spec has its own registry, so that its overlays affect no other spec."""
 
-    def position(self, steps: Steps) -> Position: ...
-
-
-class Library:
-    """The documents of one spec. Each spec has its own, so that its overlays change no other."""
-
-    def __init__(self, sources: Sources, access: Access) -> None:
+    def __init__(self, sources: SourceCache, access: AccessPolicy) -> None:
         self._documents: dict[Address, Document] = {}
         self._unindexed: list[Document] = []
-        self._declared: dict[str, Node] = {}
+        self._by_id: dict[str, Node] = {}
         self._sources = sources
         self._access = access
-        self._failures: dict[tuple[object, Address], Unreadable] = {}
+        self._failures: dict[tuple[object, Address], LoadError] = {}
 
     def add(self, requested: Address, document: "Document") -> "Document":
-        """Two addresses that redirect to one place give one document."""
+        """Register a document and return it. Addresses that redirect to the same URL share one document."""
         kept = self._documents[requested] = self._documents.setdefault(document.address, document)
         self._unindexed.append(kept)
         return kept
 
-    def declared(self, uri: str) -> Node | None:
-        """The resource that calls itself by this URI, in any document read so far."""
+    def find_resource(self, uri: str) -> Node | None:
+        """Return the node whose `$id` or `$self` is `uri`, in any document read so far."""
         while self._unindexed:
-            for known, node in self._unindexed.pop().identified():
-                self._declared.setdefault(known, node)
-        return self._declared.get(uri)
+            for known, node in self._unindexed.pop().iter_resources():
+                self._by_id.setdefault(known, node)
+        return self._by_id.get(uri)
 
     def open(self, referrer: Address, address: Address) -> "Document":
-        """Raises Unreadable, or SpecError past a limit."""
-        admit = partial(self._access.admit_ref, referrer)
+        """Return the document that a `$ref` points to, reading it on first use.
+
+        Raises LoadError, or SpecError if a limit is exceeded.
+        """
+        check_access = partial(self._access.check_ref, referrer)
         if address in self._documents:
             if referrer.remote and not address.remote:
-                admit(address)
+                check_access(address)
             return self._documents[address]
         if failure := self._failures.get((referrer.origin, address)):
             raise failure.with_traceback(None)
         try:
-            source = self._sources.read(address, admit)
-        except OverLimit as error:
+            source = self._sources.read(address, check_access)
+        except LimitError as error:
             raise SpecError(error.finding(error.place(address.name))) from None
-        except Unreadable as error:
+        except LoadError as error:
             self._failures[referrer.origin, address] = error
             raise
         return self.add(address, Document(self, source.address, source.address.url, source.parsed))
 
 
 class Document:
-    def __init__(self, library: Library, address: Address, uri: str, tree: Tree) -> None:
+    """A loaded document, which resolves and caches the `$ref`s in it."""
+
+    def __init__(self, registry: Registry, address: Address, uri: str, tree: Tree) -> None:
         self.address = address
         self.name = address.name
         self.uri = uri
         self.root = Node(tree.value, self)
-        self._library = library
+        self._registry = registry
         self._tree = tree
         self._resolved: dict[tuple[Steps, str], Node] = {}
         self._anchors: dict[tuple[str, Steps], dict[str, Node]] = {}
@@ -143,19 +222,22 @@ class Document:
         return self._tree.position(steps)
 
     def resolve(self, ref: str, origin: Node) -> Node:
-        resources = self._resources(origin.steps)
+        resources = self._enclosing_resources(origin.steps)
         key = resources[-1].steps, ref
         if key not in self._resolved:
             self._resolved[key] = self._find(ref, origin, resources)
         return self._resolved[key]
 
-    def identified(self) -> Iterator[tuple[str, Node]]:
-        for node in mappings(self.root):
-            if _identifier(node.value) and self._may_name(uri := self._base(self._resources(node.steps))):
+    def iter_resources(self) -> Iterator[tuple[str, Node]]:
+        """Yield the URI and node of each mapping that has an `$id` or `$self`."""
+        for node in iter_mappings(self.root):
+            if _identifier(node.value) and self._may_refer_to(
+                uri := self._base_uri(self._enclosing_resources(node.steps))
+            ):
                 yield uri, node
 
-    def _resources(self, steps: Steps) -> list[Node]:
-        """The root, then each schema with an `$id` on the way to `steps`. The last is the base of a `$ref` there."""
+    def _enclosing_resources(self, steps: Steps) -> list[Node]:
+        """Return the root, then each schema with an `$id` along `steps`. The last is the base of a `$ref` there."""
         resources, value = [self.root], self.root.value
         with suppress(LookupError, TypeError):
             for depth, step in enumerate(steps, 1):
@@ -167,45 +249,45 @@ class Document:
     def _find(self, ref: str, origin: Node, resources: list[Node]) -> Node:
         location, _, fragment = ref.partition("#")
         # Bundlers leave `$id`s in schemas whose pointers they rewrote to start at the document's root.
-        starts = [self._resource(location.strip(), origin, resources)] if location else resources[::-1]
+        starts = [self._load_resource(location.strip(), origin, resources)] if location else resources[::-1]
         for start in starts:
-            if found := walk(start, fragment) or self._anchored(start, unquote(fragment)):
+            if found := resolve_pointer(start, fragment) or self._find_anchor(start, unquote(fragment)):
                 return found
         message = f'$ref "#{fragment}" points at nothing' + (f" in {starts[0].document.name}" if location else "")
         raise BrokenRef(origin["$ref"].place, message, "correct the $ref, or add what it names")
 
-    def _resource(self, location: str, origin: Node, resources: list[Node]) -> Node:
-        """A resource that declares this URI as its own comes before any file or download."""
-        uri = _join(self._base(resources), location)
-        if self._may_name(uri) and (declared := self._library.declared(uri)):
-            return declared
+    def _load_resource(self, location: str, origin: Node, resources: list[Node]) -> Node:
+        """Return the resource at `location`. A matching `$id` takes precedence over a file or a download."""
+        uri = _join(self._base_uri(resources), location)
+        if self._may_refer_to(uri) and (resource := self._registry.find_resource(uri)):
+            return resource
         address = None
         try:
             address = self.address.join(location.replace("\\", "/"))
-            return self._library.open(self.address, address).root
-        except Unreadable as error:
+            return self._registry.open(self.address, address).root
+        except LoadError as error:
             where = error.place(address.name) if address else "its target"
             raise BrokenRef(origin["$ref"].place, f"$ref cannot read {where}: {error.message}", error.help) from None
 
-    def _base(self, resources: list[Node]) -> str:
+    def _base_uri(self, resources: list[Node]) -> str:
         base = self.uri
         for resource in resources:
             base = _join(base, _identifier(resource.value))
         return base
 
-    def _may_name(self, uri: str) -> bool:
+    def _may_refer_to(self, uri: str) -> bool:
         return not (self.address.remote and uri.startswith("file:"))
 
-    def _anchored(self, start: Node, name: str) -> Node | None:
+    def _find_anchor(self, start: Node, name: str) -> Node | None:
         if name.startswith("/"):
             return None
         if start.identity not in self._anchors:
-            self._anchors[start.identity] = anchors(start)
+            self._anchors[start.identity] = find_anchors(start)
         return self._anchors[start.identity].get(name)
 
 
 def _identifier(value: Any) -> str:
-    """A schema's `$id`, or the `$self` of an OpenAPI 3.2 document."""
+    """Return a schema's `$id`, or the `$self` of an OpenAPI 3.2 document, or an empty string."""
     identifier = value.get("$id") or value.get("$self") if isinstance(value, dict) else None
     return identifier if isinstance(identifier, str) and not identifier.startswith("#") else ""
 
@@ -215,70 +297,3 @@ def _join(base: str, reference: str) -> str:
         return urldefrag(urljoin(base, reference)).url
     except ValueError:
         return reference
-
-
-class Reader:
-    """Reads the documents of one run. Limits come from the environment."""
-
-    def __init__(
-        self,
-        findings: Findings,
-        *,
-        remote_refs: bool = False,
-        ref_roots: Iterable[str | Path] = (),
-        on_input: Callable[[str], None] = lambda uri: None,
-    ) -> None:
-        self.on_input = on_input
-        self._findings = findings
-        self._sources = Sources(findings, Budget(Limits.from_environment()), on_input)
-        self._access = Access(remote_refs, (Path.cwd(), *map(Path, ref_roots)))
-
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        """The URI of every document asked for so far, without login or query."""
-        return tuple(self._sources.uris)
-
-    def load(self, location: str, *, overlays: Sequence[str] = (), origin: Node | None = None) -> Node:
-        """The root mapping of a document, with the overlays applied in order. Raises SpecError.
-
-        With `origin`, locations are relative to that node's document, and a failure to reach one is reported there.
-        """
-        address, source = self._read(location, origin)
-        folders = () if address.remote else (address.path.parent,)
-        library = Library(self._sources, Access(self._access.remote_refs, (*self._access.folders, *folders)))
-        tree = self._overlaid(source, overlays, origin) if overlays else source.parsed
-        return library.add(address, Document(library, source.address, source.address.uri, tree)).root
-
-    def _overlaid(self, source: Source, overlays: Sequence[str], origin: Node | None) -> Tree:
-        # Few builds need the JSONPath library, which is slow to import.
-        from .overlay import Overlaid
-
-        tree = Overlaid(source.parsed, self._findings, self._sources.budget)
-        for location in overlays:
-            tree.apply(self.load(location, origin=origin))
-        self._findings.raise_errors()
-        return tree
-
-    def _read(self, location: str, origin: Node | None) -> tuple[Address, Source]:
-        referrer = origin.document.address if origin and isinstance(origin.document, Document) else None
-        name = "the URL"
-        try:
-            address = referrer.locate(location) if referrer else Address.of(location)
-            name = address.name
-            source = self._sources.read(address, partial(self._access.admit_named, referrer))
-            _require_mapping(source)
-        except Unreadable as error:
-            if origin and not error.position:
-                self._findings.error(origin.place, error.code, f"cannot read {name}: {error.message}", error.help)
-            else:
-                self._findings.extend([error.finding(error.place(name))])
-            raise SpecError(*self._findings) from None
-        return address, source
-
-
-def _require_mapping(source: Source) -> None:
-    value = source.parsed.value
-    if not isinstance(value, dict):
-        message = f"the document is {'a list' if isinstance(value, list) else 'plain text'}, not a mapping"
-        help = 'check that this is the right file; an OpenAPI document has keys such as "openapi" and "paths"'
-        raise Unreadable("not-a-spec", message, help, (1, 1))

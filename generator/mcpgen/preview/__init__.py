@@ -1,1 +1,1 @@
-"""What `mcpgen serve` adds to a built server: a page to try it on, and reloading. No built server has any of it."""
+"""The preview page and automatic reloading of `mcpgen serve`. Neither is part of a generated server."""

@@ -1,4 +1,4 @@
-"""What the page asks of the server. Each method is a POST of JSON."""
+"""The JSON API behind the preview page. Every method is a POST."""
 
 import asyncio
 import secrets
@@ -18,7 +18,7 @@ from ..cost import catalog_cost, tokens_in
 from ..diagnostics import Place, SpecError
 from ..emit.manual import to_set
 from ..loader.input_limits import deep_recursion
-from ..loader.node import BrokenRef, Node, mappings, pointer_to
+from ..loader.node import BrokenRef, Node, iter_mappings, pointer_to
 from ..model import Origin, Project
 from ..runtime.caller import LOCAL
 from ..runtime.catalog import gateway
@@ -28,74 +28,107 @@ from ..runtime.errors import RpcError, ToolError
 from ..runtime.json_codec import encode, keep_literal
 from ..runtime.protocol.request import TASKS
 from ..runtime.server.local import LocalClient, dry_run
-from .live import Edition, Live
+from .live import Reloader, ServerInstance
 
-_Spot = tuple[str, str]
+_Location = tuple[str, str]
 """A file and a JSON pointer."""
 
 _CAPABILITIES: JsonObject = {"elicitation": {"form": {}, "url": {}}, "extensions": {TASKS: {}}}
 
 
-def concerns(project: Project, places: Sequence[Place]) -> dict[str, list[int]]:
-    """By tool, the indexes of the places in its manifest entry, its operation, or what its arguments refer to."""
-    under: defaultdict[_Spot, set[int]] = defaultdict(set)
-    for index, place in enumerate(places):
-        for pointer in accumulate(place.pointer.split("/"), "{}/{}".format):
-            under[place.file, pointer].add(index)
-    if not under:
-        return {}
-    entries = {pointer: found for (_, pointer), found in under.items() if pointer.startswith("/tools/")}
-    references, concerned = _References(), {}
-    for tool in project.server.tools:
-        spots = references.spots(project.origins[tool.name]) if tool.name in project.origins else set()
-        found = set(entries.get(pointer_to(("tools", tool.name)), ()))
-        concerned[tool.name] = sorted(found.union(*(under[spot] for spot in spots if spot in under)))
-    return concerned
+class _Params(Struct):
+    """The request body of any API method. Each method reads only the fields that it needs."""
+
+    name: str = ""
+    query: str = ""
+    arguments: JsonObject = {}
+    method: str = ""
+    params: JsonObject = {}
 
 
-class _References:
-    """Walks each shared definition once, however many operations use it."""
+class Api:
+    """The endpoint for the page's API methods."""
 
-    def __init__(self) -> None:
-        self._targets: dict[_Spot, dict[_Spot, Node]] = {}
+    def __init__(self, reloader: Reloader) -> None:
+        self._reloader = reloader
+        # Lets an open page detect that the command was restarted.
+        self._run_id = secrets.token_hex(4)
+        self._views: _Views | None = None
+        self._views_lock = asyncio.Lock()
+        self._methods: dict[str, Callable[[_Params], Awaitable[Json]]] = {
+            "status": self._status,
+            "overview": self._overview,
+            "tool": self._tool,
+            "search": self._search,
+            "request": self._request,
+            "rpc": self._rpc,
+        }
 
-    def spots(self, origin: Origin) -> set[_Spot]:
-        operation = origin.operation
-        inputs = (origin.path_item["parameters"], operation["parameters"], operation["requestBody"])
-        reached = {_spot(node): node for node in inputs}
-        pending = list(reached)
-        while pending:
-            spot = pending.pop()
-            if spot not in self._targets:
-                self._targets[spot] = {_spot(target): target for target in _targets(reached[spot])}
-            pending += self._targets[spot].keys() - reached.keys()
-            reached |= self._targets[spot]
-        return {_spot(operation), *reached}
+    async def handle(self, request: Request) -> Response:
+        """Dispatch a request to the method in its path. Invalid input gets a 422 response in plain text."""
+        if (method := self._methods.get(request.path_params["method"])) is None:
+            return Response("There is no such method.", 404, media_type="text/plain")
+        try:
+            result = await method(msgspec.json.Decoder(_Params, float_hook=keep_literal).decode(await request.body()))
+        except (ToolError, RpcError, msgspec.DecodeError) as error:
+            return Response(str(error).encode(errors="backslashreplace"), 422, media_type="text/plain")
+        except RecursionError:
+            return Response("The arguments are nested too deeply.", 422, media_type="text/plain")
+        return Response(encode(result), media_type="application/json")
+
+    async def _status(self, _: _Params) -> Json:
+        return {"revision": f"{self._run_id}.{self._reloader.revision}", "building": self._reloader.building}
+
+    async def _overview(self, _: _Params) -> Json:
+        failure = await asyncio.to_thread(diagnostics.findings_json, self._reloader.failure)
+        return {"server": (await self._current_views()).overview, "failure": failure}
+
+    async def _tool(self, body: _Params) -> Json:
+        return (await self._current_views()).tool(body.name)
+
+    async def _search(self, body: _Params) -> Json:
+        return (await self._current_views()).search(body.query)
+
+    async def _request(self, body: _Params) -> Json:
+        views = await self._current_views()
+        try:
+            return await views.request(body.name, body.arguments)
+        except ToolError as error:
+            return {"problem": str(error)}
+
+    async def _rpc(self, body: _Params) -> Json:
+        """Forward an MCP request to the current server instance."""
+        with self._reloader.instance as instance:
+            if instance.disabled_reason:
+                raise ToolError(instance.disabled_reason)
+            return await LocalClient(instance.service, _CAPABILITIES).request(body.method, body.params)
+
+    async def _current_views(self) -> "_Views":
+        """Return the views of the current instance, creating them on first use.
+
+        That takes seconds for a large spec, so it runs in a thread to keep /mcp responsive.
+        """
+        async with self._views_lock:
+            if self._views is None or self._views.instance is not self._reloader.instance:
+                self._views = await asyncio.to_thread(deep_recursion()(_Views), self._reloader.instance)
+            return self._views
 
 
-def _targets(root: Node) -> Iterator[Node]:
-    for node in mappings(root):
-        with suppress(BrokenRef, SpecError):
-            if (target := node.target()) is not None:
-                yield target
+class _Views:
+    """The data that the page shows for one server instance."""
 
-
-def _spot(node: Node) -> _Spot:
-    return node.document.name, node.pointer
-
-
-class Views:
-    def __init__(self, edition: Edition) -> None:
-        self.edition = edition
-        self._service, self._server = edition.service, edition.service.server
+    def __init__(self, instance: ServerInstance) -> None:
+        self.instance = instance
+        self._service, self._server = instance.service, instance.service.server
         self._catalog = self._service.catalog
         self._describer = Describer(self._server.definitions)
-        self._own = gateway.GATEWAY if self._catalog.kind == "search" else {}
-        self._tools = self._catalog.tools | self._own
+        self._gateway_tools = gateway.GATEWAY if self._catalog.kind == "search" else {}
+        self._tools = self._catalog.tools | self._gateway_tools
         self._listed = {each["name"]: each for each in msgspec.json.decode(self._catalog.listing(LOCAL, modern=True))}
         self.overview = msgspec.Raw(msgspec.json.encode(self._overview()))
 
     def tool(self, name: str) -> JsonObject:
+        """Return a tool's definitions with their token counts, and the details that its form needs."""
         tool = self._find(name)
         whole = self._describer.whole(tool)
         forms = {"listed": self._listed.get(name), "found": self._search_entry(tool), "whole": whole}
@@ -110,12 +143,14 @@ class Views:
         }
 
     def search(self, query: str) -> list[str]:
+        """Return the names of the tools that match a query, best first."""
         return [tool.name for tool in self._catalog.search(query, gateway.MOST_RESULTS, LOCAL)]
 
     async def request(self, name: str, arguments: JsonObject) -> JsonObject:
+        """Return the request that a call would send, or a note on why there is none to show."""
         tool = self._find(name)
-        if asked := [key for key in tool.ask if arguments.get(key) is None]:
-            return {"note": f"The server will ask for {', '.join(asked)} first. Fill that in to see the request."}
+        if missing := [key for key in tool.ask if arguments.get(key) is None]:
+            return {"note": f"The server will ask for {', '.join(missing)} first. Fill that in to see the request."}
         request = await dry_run(self._service, name, arguments)
         if request is None:
             return {"note": "The server answers this itself, and sends no request."}
@@ -129,12 +164,12 @@ class Views:
         return self._tools[name]
 
     def _search_entry(self, tool: Tool) -> JsonObject | None:
-        return self._catalog.entry(tool) if self._own and tool.name not in self._own else None
+        return self._catalog.entry(tool) if self._gateway_tools and tool.name not in self._gateway_tools else None
 
     def _overview(self) -> JsonObject:
-        server, built, settings = self._server, self.edition.built, self._service.settings
+        server, built, settings = self._server, self.instance.built, self._service.settings
         cost, findings = catalog_cost(server, settings.catalog), diagnostics.findings_json(built.findings)
-        concerned = concerns(built.project, [Place(each["file"], each["pointer"]) for each in findings])
+        by_tool = findings_by_tool(built.project, [Place(each["file"], each["pointer"]) for each in findings])
         tokens = {tool.name: tool.tokens for tool in cost.tools}
         tokens |= {name: tokens_in(definition) for name, definition in self._listed.items()}
         return {
@@ -143,24 +178,25 @@ class Views:
             "version": server.version,
             "instructions": server.instructions,
             "source": built.project.source,
-            "obstacle": self.edition.obstacle,
-            "missingUrl": bool(self.edition.missing_urls),
-            "targets": [] if self.edition.missing_urls else list(filter(None, self._service.upstreams.targets)),
+            "disabledReason": self.instance.disabled_reason,
+            "missingUrl": bool(self.instance.missing_urls),
+            "targets": [] if self.instance.missing_urls else list(filter(None, self._service.upstreams.targets)),
             "variables": [
                 {"name": name, "meaning": meaning, "set": bool(settings.environ.get(name))}
                 for name, meaning in to_set(server).items()
-                if name not in self.edition.missing_urls
+                if name not in self.instance.missing_urls
             ],
             "cost": asdict(cost),
             "usualResults": gateway.USUAL_RESULTS,
             "findings": findings,
             "tools": [
-                self._row(tool) | {"tokens": tokens[name], "findings": concerned.get(name, [])}
+                self._row(tool) | {"tokens": tokens[name], "findings": by_tool.get(name, [])}
                 for name, tool in self._tools.items()
             ],
         }
 
     def _row(self, tool: Tool) -> JsonObject:
+        """Return a tool's entry in the sidebar."""
         return {
             "name": tool.name,
             "area": gateway.area(tool),
@@ -171,77 +207,64 @@ class Views:
 
 
 def _file_arguments(tool: Tool) -> list[str]:
-    """Those that take a data: URL, which keeps a file's name and type. Any other base64 is sent as it is."""
+    """Return the arguments that take a data: URL, which keeps a file's name and type.
+
+    Any other base64 argument is sent as it is.
+    """
     if not isinstance(tool, Operation) or (body := tool.body) is None:
         return []
     files = [field.key for field in body.fields if field.file]
     return [body.whole] if body.whole and (files or isinstance(body, BinaryBody)) else files
 
 
-class Asked(Struct):
-    name: str = ""
-    query: str = ""
-    arguments: JsonObject = {}
-    method: str = ""
-    params: JsonObject = {}
+def findings_by_tool(project: Project, places: Sequence[Place]) -> dict[str, list[int]]:
+    """Return the indexes of the `places` that affect each tool.
+
+    A place affects a tool if it is in the tool's manifest entry, its operation, or a definition that its arguments
+    refer to.
+    """
+    under: defaultdict[_Location, set[int]] = defaultdict(set)
+    for index, place in enumerate(places):
+        for pointer in accumulate(place.pointer.split("/"), "{}/{}".format):
+            under[place.file, pointer].add(index)
+    if not under:
+        return {}
+    entries = {pointer: found for (_, pointer), found in under.items() if pointer.startswith("/tools/")}
+    references, by_tool = _RefGraph(), {}
+    for tool in project.server.tools:
+        locations = references.locations(project.origins[tool.name]) if tool.name in project.origins else set()
+        found = set(entries.get(pointer_to(("tools", tool.name)), ()))
+        by_tool[tool.name] = sorted(found.union(*(under[location] for location in locations if location in under)))
+    return by_tool
 
 
-class Api:
-    def __init__(self, live: Live) -> None:
-        self._live = live
-        # Tells a page that was left open that the command has been started again.
-        self._run = secrets.token_hex(4)
-        self._views: Views | None = None
-        self._preparing = asyncio.Lock()
-        self._methods: dict[str, Callable[[Asked], Awaitable[Json]]] = {
-            "status": self._status,
-            "overview": self._overview,
-            "tool": self._tool,
-            "search": self._search,
-            "request": self._request,
-            "rpc": self._rpc,
-        }
+class _RefGraph:
+    """A cache of `$ref` targets, so that a definition shared by many operations is walked once."""
 
-    async def answer(self, request: Request) -> Response:
-        if (method := self._methods.get(request.path_params["method"])) is None:
-            return Response("There is no such method.", 404, media_type="text/plain")
-        try:
-            body = await method(msgspec.json.Decoder(Asked, float_hook=keep_literal).decode(await request.body()))
-        except (ToolError, RpcError, msgspec.DecodeError) as error:
-            return Response(str(error).encode(errors="backslashreplace"), 422, media_type="text/plain")
-        except RecursionError:
-            return Response("The arguments are nested too deeply.", 422, media_type="text/plain")
-        return Response(encode(body), media_type="application/json")
+    def __init__(self) -> None:
+        self._targets: dict[_Location, dict[_Location, Node]] = {}
 
-    async def _status(self, _: Asked) -> Json:
-        return {"revision": f"{self._run}.{self._live.revision}", "building": self._live.building}
+    def locations(self, origin: Origin) -> set[_Location]:
+        """Return the locations of an operation, its inputs, and everything that those refer to."""
+        operation = origin.operation
+        inputs = (origin.path_item["parameters"], operation["parameters"], operation["requestBody"])
+        reached = {_location(node): node for node in inputs}
+        pending = list(reached)
+        while pending:
+            location = pending.pop()
+            if location not in self._targets:
+                self._targets[location] = {_location(target): target for target in _targets(reached[location])}
+            pending += self._targets[location].keys() - reached.keys()
+            reached |= self._targets[location]
+        return {_location(operation), *reached}
 
-    async def _overview(self, _: Asked) -> Json:
-        failure = await asyncio.to_thread(diagnostics.findings_json, self._live.failure)
-        return {"server": (await self._current()).overview, "failure": failure}
 
-    async def _tool(self, asked: Asked) -> Json:
-        return (await self._current()).tool(asked.name)
+def _targets(root: Node) -> Iterator[Node]:
+    for node in iter_mappings(root):
+        with suppress(BrokenRef, SpecError):
+            if (target := node.target()) is not None:
+                yield target
 
-    async def _search(self, asked: Asked) -> Json:
-        return (await self._current()).search(asked.query)
 
-    async def _request(self, asked: Asked) -> Json:
-        views = await self._current()
-        try:
-            return await views.request(asked.name, asked.arguments)
-        except ToolError as error:
-            return {"problem": str(error)}
-
-    async def _rpc(self, asked: Asked) -> Json:
-        with self._live.edition as edition:
-            if edition.obstacle:
-                raise ToolError(edition.obstacle)
-            return await LocalClient(edition.service, _CAPABILITIES).request(asked.method, asked.params)
-
-    async def _current(self) -> Views:
-        """Made on first use, and in a thread: for a large spec that takes seconds, in which /mcp must answer."""
-        async with self._preparing:
-            if self._views is None or self._views.edition is not self._live.edition:
-                self._views = await asyncio.to_thread(deep_recursion()(Views), self._live.edition)
-            return self._views
+def _location(node: Node) -> _Location:
+    return node.document.name, node.pointer

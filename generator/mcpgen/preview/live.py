@@ -1,4 +1,4 @@
-"""Keeps the running server in step with its spec."""
+"""Watches a spec's files, and rebuilds and replaces the running server when they change."""
 
 import asyncio
 import logging
@@ -27,77 +27,119 @@ from ..runtime.server.service import Service
 from ..runtime.settings import Settings
 from ..runtime.upstream.base_urls import BaseUrls
 from ..runtime.upstream.variables import URL, in_effect
-from .package import Package
+from .package import PackageImporter
 
-Stamp: TypeAlias = tuple[int, int, int] | None
+_FileStat: TypeAlias = tuple[int, int, int] | None
+"""A file's inode, size and modification time."""
 
 _POLL_SECONDS = 0.2
 
 # RFC 2606 keeps this name from ever resolving.
-_STAND_IN_URL = "https://upstream.invalid"
-_HIDDEN_SERVICE = "app.py keeps the result of create_app() under no name, so this page cannot run tools. /mcp works."
+_PLACEHOLDER_URL = "https://upstream.invalid"
+_APP_NOT_FOUND = (
+    "app.py does not assign the result of create_app() to a name, so this page cannot run tools. /mcp works."
+)
 
 log = logging.getLogger("mcp")
 
 
-class Watch:
-    """Polls by path, which survives editors that replace a file, and works on mounted and shared folders."""
+class _Builder(Protocol):
+    """A function that builds the server, and reports each input's URI to `on_input`."""
 
-    def __init__(self, templates: Path | None) -> None:
-        self._folders = [templates] if templates else []
-        self._inputs: dict[Path, Stamp] = {}
-        self._template_stamps = _stamp_folders(self._folders)
-
-    def add(self, uri: str) -> None:
-        """Call this before the file is read, so that an edit made during the build counts as a change."""
-        if (address := Address.of(uri)).remote:
-            return
-        self._inputs[address.path] = _stamp(address.path)
-        if self._inputs[address.path] is None:
-            # A manifest's folder of templates, or what may become that.
-            self._folders.append(address.path)
-            self._template_stamps |= _stamp_folders([address.path])
-
-    async def changed(self) -> None:
-        """Returns once something has changed and the writing has stopped."""
-        built = before = self._inputs, self._template_stamps
-        while (now := self._look()) == built or now != before:
-            before = now
-            await asyncio.sleep(_POLL_SECONDS)
-
-    def _look(self) -> tuple[dict[Path, Stamp], dict[Path, Stamp]]:
-        return {path: _stamp(path) for path in self._inputs}, _stamp_folders(self._folders)
+    def __call__(self, *, on_input: Callable[[str], None]) -> Build: ...
 
 
-def _stamp_folders(folders: list[Path]) -> dict[Path, Stamp]:
-    try:
-        return {path: _stamp(path) for folder in folders for path in files_under(folder).values()}
-    except (OSError, ValueError):
-        # A folder went away while it was being listed.
-        return {}
+class Reloader:
+    """The owner of the current server instance, which it replaces when an input changes.
+
+    The constructor runs the first build, and raises SpecError or SettingError if that fails. A later failure keeps the
+    last good instance.
+    """
+
+    def __init__(self, builder: _Builder, templates: Path | None, settings: Settings) -> None:
+        self._builder, self._templates, self.settings = builder, templates, settings
+        self._package = PackageImporter()
+        self._watcher = _FileWatcher(templates)
+        self._signal_handlers: dict[int, Any] = {}
+        self._stopping: set[asyncio.Task[None]] = set()
+        self.instance = ServerInstance(self._build(), self._package, settings)
+        self.failure: tuple[Finding, ...] = ()
+        """The findings of the latest build, if it failed."""
+        self.revision = 0
+        """The number of finished rebuilds, including failed ones."""
+        self.building = False
+
+    @asynccontextmanager
+    async def run(self, report: Callable[[], None]) -> AsyncIterator[None]:
+        """Run the server and watch its inputs until the block ends. `report` is called after each rebuild."""
+        self._signal_handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        await self.instance.start()
+        reload_task = asyncio.create_task(self._reload_on_change(report))
+        try:
+            yield
+        finally:
+            reload_task.cancel()
+            with suppress(asyncio.CancelledError):
+                await reload_task
+            await asyncio.gather(self.instance.stop(), *self._stopping)
+
+    def _build(self) -> Build:
+        self._watcher = _FileWatcher(self._templates)
+        built = self._builder(on_input=self._watcher.add)
+        if built.project.scaffold:
+            self._watcher.add(built.project.scaffold)
+        return built
+
+    async def _reload_on_change(self, report: Callable[[], None]) -> None:
+        while True:
+            await self._watcher.wait_for_change()
+            self.building = True
+            self.failure = await self._rebuild()
+            self.building, self.revision = False, self.revision + 1
+            report()
+
+    async def _rebuild(self) -> tuple[Finding, ...]:
+        """Rebuild and switch to the new instance. Returns the findings of a failure, or nothing on success."""
+        try:
+            await self._switch_to(ServerInstance(await asyncio.to_thread(self._build), self._package, self.settings))
+        except SpecError as error:
+            return error.findings
+        except SettingError as error:
+            return self._spec_failure("bad-setting", str(error), "undo the edit, or set it and start again")
+        except Exception as error:
+            log.exception("The build failed")
+            return self._spec_failure("build-failed", f"the build failed: {error}", "see the log")
+        return ()
+
+    async def _switch_to(self, instance: "ServerInstance") -> None:
+        """Start a new instance, make it current, and stop the old one in the background."""
+        if instance.missing_urls and not self.instance.missing_urls:
+            raise SettingError("; ".join(instance.missing_urls.values()))
+        # Each app chains to the signal handlers that it finds, which would keep every earlier instance alive.
+        for number, handler in self._signal_handlers.items():
+            signal.signal(number, handler)
+        await instance.start()
+        self._stopping.add(task := asyncio.create_task(self.instance.stop()))
+        task.add_done_callback(self._stopping.discard)
+        self.instance = instance
+
+    def _spec_failure(self, code: str, message: str, help: str) -> tuple[Finding, ...]:
+        """Return an error located at the spec file, for a failure that has no location of its own."""
+        return (Finding(Severity.ERROR, code, message, Place(self.instance.built.project.source), help),)
 
 
-def _stamp(path: Path) -> Stamp:
-    """None for what is missing, and for a pipe, which cannot be read again."""
-    try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return None
-    return (status.st_ino, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+class ServerInstance:
+    """One build of the server, loaded as an ASGI app. Raises SpecError if it does not load, or SettingError."""
 
-
-class Edition:
-    """An ASGI app. Raises SpecError if the build does not load, and SettingError."""
-
-    def __init__(self, built: Build, package: Package, settings: Settings) -> None:
+    def __init__(self, built: Build, package: PackageImporter, settings: Settings) -> None:
         self.built = built
         self.missing_urls = _missing_urls(built.project.server, settings)
-        """What to set, by variable. With any, every request is refused."""
-        self._app, service = self._refusing() if self.missing_urls else _load(built, package)
-        self.obstacle = "" if service else self._advice or _HIDDEN_SERVICE
-        """Why the page cannot run tools. `service` then only describes them."""
-        stand_ins = {**settings.environ, **dict.fromkeys(self.missing_urls, _STAND_IN_URL)}
-        self.service = service or Service(built.project.server, replace(settings, environ=stand_ins))
+        """The error message for each missing base URL, by variable. If there are any, every request is refused."""
+        self._app, service = self._unavailable_app() if self.missing_urls else _load(built, package)
+        self.disabled_reason = "" if service else self._missing_urls_message or _APP_NOT_FOUND
+        """The reason that the page cannot run tools, if any. `service` then only describes them."""
+        environ = {**settings.environ, **dict.fromkeys(self.missing_urls, _PLACEHOLDER_URL)}
+        self.service = service or Service(built.project.server, replace(settings, environ=environ))
         self._lifespan = LifespanOn(uvicorn.Config(self._app, log_config=None, ws="none", proxy_headers=False))
         self._requests = 0
 
@@ -107,7 +149,7 @@ class Edition:
             await self._app(scope, receive, send)
 
     def __enter__(self) -> Self:
-        """Keeps this edition running until the block ends, even if a newer one takes over."""
+        """Keep this instance running until the block ends, even if a newer one replaces it."""
         self._requests += 1
         return self
 
@@ -115,7 +157,7 @@ class Edition:
         self._requests -= 1
 
     async def start(self) -> None:
-        """Raises SpecError."""
+        """Run the app's lifespan startup. Raises SpecError if it fails."""
         if self.missing_urls:
             return
         await self._lifespan.startup()
@@ -123,8 +165,8 @@ class Edition:
             place = Place(f"{self.built.project.server.name}/app.py")
             raise SpecError.at(place, "does-not-load", "the app's startup failed", "see the log")
 
-    async def retire(self) -> None:
-        """Stop, once the calls under way have ended."""
+    async def stop(self) -> None:
+        """Shut down after in-flight requests finish, or after the drain timeout."""
         self.service.wind_down()
         with suppress(TimeoutError):
             async with asyncio.timeout(self.service.settings.drain_timeout):
@@ -134,16 +176,19 @@ class Edition:
             await self._lifespan.shutdown()
 
     @property
-    def _advice(self) -> str:
+    def _missing_urls_message(self) -> str:
         return " ".join(f"{each}." for each in self.missing_urls.values())
 
-    def _refusing(self) -> tuple[ASGIApp, None]:
-        refusal = RpcError(UNAVAILABLE, f"This server has not started. {self._advice}")
-        return Response(jsonrpc.failure(None, refusal), refusal.status, media_type="application/json"), None
+    def _unavailable_app(self) -> tuple[ASGIApp, None]:
+        error = RpcError(UNAVAILABLE, f"This server has not started. {self._missing_urls_message}")
+        return Response(jsonrpc.failure(None, error), error.status, media_type="application/json"), None
 
 
-def _load(built: Build, package: Package) -> tuple[ASGIApp, Service | None]:
-    """A template may have wrapped the app in middleware, or mounted it in another."""
+def _load(built: Build, package: PackageImporter) -> tuple[ASGIApp, Service | None]:
+    """Import a build's app, and find its Service.
+
+    A template may have wrapped the app in middleware, or mounted it in another.
+    """
     module = package.load(built, "app")
     for each in (module.app, *vars(module).values()):
         while not isinstance(each, McpApp) and (inner := getattr(each, "__dict__", {}).get("app")):
@@ -154,6 +199,7 @@ def _load(built: Build, package: Package) -> tuple[ASGIApp, Service | None]:
 
 
 def _missing_urls(server: Server, settings: Settings) -> dict[str, str]:
+    """Return the error message for each API without a usable base URL, by environment variable."""
     missing = {}
     for api in server.apis:
         try:
@@ -163,77 +209,50 @@ def _missing_urls(server: Server, settings: Settings) -> dict[str, str]:
     return missing
 
 
-class Builder(Protocol):
-    def __call__(self, *, on_input: Callable[[str], None]) -> Build: ...
+class _FileWatcher:
+    """A watcher for a build's input files and templates.
+
+    It polls by path, which works with editors that replace a file, and on mounted and shared folders.
+    """
+
+    def __init__(self, templates: Path | None) -> None:
+        self._folders = [templates] if templates else []
+        self._inputs: dict[Path, _FileStat] = {}
+        self._template_stats = _stat_folders(self._folders)
+
+    def add(self, uri: str) -> None:
+        """Watch a local input. Call this before reading it, so that an edit during the build counts as a change."""
+        if (address := Address.of(uri)).remote:
+            return
+        self._inputs[address.path] = _stat_file(address.path)
+        if self._inputs[address.path] is None:
+            # A manifest's folder of templates, or what may become that.
+            self._folders.append(address.path)
+            self._template_stats |= _stat_folders([address.path])
+
+    async def wait_for_change(self) -> None:
+        """Wait until a file has changed and two polls in a row agree."""
+        built = before = self._inputs, self._template_stats
+        while (now := self._snapshot()) == built or now != before:
+            before = now
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _snapshot(self) -> tuple[dict[Path, _FileStat], dict[Path, _FileStat]]:
+        return {path: _stat_file(path) for path in self._inputs}, _stat_folders(self._folders)
 
 
-class Live:
-    """Builds at once, and raises SpecError or SettingError if that fails. Later failures keep the last good edition."""
+def _stat_folders(folders: list[Path]) -> dict[Path, _FileStat]:
+    try:
+        return {path: _stat_file(path) for folder in folders for path in files_under(folder).values()}
+    except (OSError, ValueError):
+        # A folder went away while it was being listed.
+        return {}
 
-    def __init__(self, builder: Builder, templates: Path | None, settings: Settings) -> None:
-        self._builder, self._templates, self.settings = builder, templates, settings
-        self._package = Package()
-        self._watch = Watch(templates)
-        self._signal_handlers: dict[int, Any] = {}
-        self._retiring: set[asyncio.Task[None]] = set()
-        self.edition = Edition(self._build(), self._package, settings)
-        self.failure: tuple[Finding, ...] = ()
-        """The findings of the latest build, if it failed."""
-        self.revision = 0
-        """Counts the builds that have ended, well or not."""
-        self.building = False
 
-    @asynccontextmanager
-    async def running(self, report: Callable[[], None]) -> AsyncIterator[None]:
-        """`report` is called after each rebuild."""
-        self._signal_handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-        await self.edition.start()
-        follower = asyncio.create_task(self._follow(report))
-        try:
-            yield
-        finally:
-            follower.cancel()
-            with suppress(asyncio.CancelledError):
-                await follower
-            await asyncio.gather(self.edition.retire(), *self._retiring)
-
-    def _build(self) -> Build:
-        self._watch = Watch(self._templates)
-        built = self._builder(on_input=self._watch.add)
-        if built.project.scaffold:
-            self._watch.add(built.project.scaffold)
-        return built
-
-    async def _follow(self, report: Callable[[], None]) -> None:
-        while True:
-            await self._watch.changed()
-            self.building = True
-            self.failure = await self._rebuild()
-            self.building, self.revision = False, self.revision + 1
-            report()
-
-    async def _rebuild(self) -> tuple[Finding, ...]:
-        try:
-            await self._take_over(Edition(await asyncio.to_thread(self._build), self._package, self.settings))
-        except SpecError as error:
-            return error.findings
-        except SettingError as error:
-            return self._blamed_on_spec("bad-setting", str(error), "undo the edit, or set it and start again")
-        except Exception as error:
-            log.exception("The build failed")
-            return self._blamed_on_spec("build-failed", f"the build failed: {error}", "see the log")
-        return ()
-
-    async def _take_over(self, edition: Edition) -> None:
-        if edition.missing_urls and not self.edition.missing_urls:
-            raise SettingError("; ".join(edition.missing_urls.values()))
-        # An app hooks in ahead of the handlers that it finds, which would keep every edition before it alive.
-        for number, handler in self._signal_handlers.items():
-            signal.signal(number, handler)
-        await edition.start()
-        self._retiring.add(task := asyncio.create_task(self.edition.retire()))
-        task.add_done_callback(self._retiring.discard)
-        self.edition = edition
-
-    def _blamed_on_spec(self, code: str, message: str, help: str) -> tuple[Finding, ...]:
-        return (Finding(Severity.ERROR, code, message, Place(self.edition.built.project.source), help),)
+def _stat_file(path: Path) -> _FileStat:
+    """Stat a regular file. Returns None if it is missing, or is a pipe, which cannot be read again."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return (status.st_ino, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None

@@ -1,4 +1,4 @@
-"""Imports a built server into this process, as often as it is rebuilt."""
+"""Imports a generated server into this process, and again after each rebuild."""
 
 import sys
 import traceback
@@ -20,22 +20,29 @@ from ..runtime.errors import SettingError
 _RUNTIME = "._runtime"
 
 
-class Package(MetaPathFinder, Loader):
-    """Its `_runtime` is a copy of mcpgen's, so it gets mcpgen's own modules: the page and /mcp share one Service."""
+class PackageImporter(MetaPathFinder, Loader):
+    """An importer for a generated package.
+
+    It maps the package's `_runtime` to `mcpgen.runtime`, of which that is a copy, so that the page and /mcp share one
+    Service.
+    """
 
     def __init__(self) -> None:
         self._name = ""
 
     def load(self, built: Build, module: str) -> ModuleType:
-        """One module of a fresh import. Raises SpecError or SettingError, and then the import before stays."""
-        with self._replacing(built.project.server.name):
+        """Import the package afresh, and return one of its modules.
+
+        Raises SpecError or SettingError, and then keeps the previous import.
+        """
+        with self._replace_modules(built.project.server.name):
             try:
                 self._import(built.directory / built.project.server.name)
                 return import_module(f"{self._name}.{module}")
             except (Exception, SystemExit) as error:
                 if isinstance(error.__context__, SettingError):
                     raise error.__context__ from None
-                raise SpecError(_does_not_load(error, built)) from None
+                raise SpecError(_import_error_finding(error, built)) from None
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         return ModuleSpec(name, self) if is_within(name, self._name + _RUNTIME) else None
@@ -51,14 +58,15 @@ class Package(MetaPathFinder, Loader):
         spec.loader.exec_module(sys.modules[self._name])
 
     @contextmanager
-    def _replacing(self, name: str) -> Iterator[None]:
+    def _replace_modules(self, name: str) -> Iterator[None]:
+        """Unload the previous import, and restore it if the block raises."""
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
         old_name, old_modules = self._name, self._unload()
         # A server may be named like a library that the compiler uses, such as regress.
         self._name = f"_served_{name}" if name in sys.modules else name
         # Cached bytecode would outlive an edit that keeps a file's size, if made within the same second.
-        uncached, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        old_setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         try:
             yield
         except BaseException:
@@ -67,14 +75,14 @@ class Package(MetaPathFinder, Loader):
             sys.modules.update(old_modules)
             raise
         finally:
-            sys.dont_write_bytecode = uncached
+            sys.dont_write_bytecode = old_setting
 
     def _unload(self) -> dict[str, ModuleType]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if is_within(name, self._name)}
 
 
-def _does_not_load(error: BaseException, built: Build) -> Finding:
-    """Points at the last line of the server's own code that ran."""
+def _import_error_finding(error: BaseException, built: Build) -> Finding:
+    """Convert an import failure to a finding at the last line of the server's own code that ran."""
     frames = [(Path(each.filename), each.lineno) for each in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((Path(error.filename), error.lineno))

@@ -1,4 +1,4 @@
-"""The ASGI app of `mcpgen serve`: the page, and behind it the server's current edition."""
+"""The ASGI app of `mcpgen serve`, which routes between the preview page and the current server instance."""
 
 import mimetypes
 import secrets
@@ -18,9 +18,9 @@ from ..runtime.auth.authenticator import SourcePolicy, serves_others
 from ..runtime.errors import RpcError
 from ..runtime.settings import Settings
 from .api import Api
-from .live import Live
+from .live import Reloader
 
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'",
     "script-src 'self'",
     "style-src 'self'",
@@ -33,7 +33,7 @@ _POLICY = (
     "require-trusted-types-for 'script'",
 )
 _HEADERS = {
-    "content-security-policy": "; ".join(_POLICY),
+    "content-security-policy": "; ".join(_CONTENT_SECURITY_POLICY),
     "cross-origin-opener-policy": "same-origin",
     "cross-origin-resource-policy": "same-origin",
     "referrer-policy": "same-origin",
@@ -41,36 +41,77 @@ _HEADERS = {
     "cache-control": "no-store",
 }
 
-PAGE = "/preview/"
+_PAGE_PATH = "/preview/"
 
 
-def new_key(settings: Settings) -> str:
-    """Where /mcp asks for a token, the page must not be a way around that for the machine's other users."""
+class PreviewApp:
+    """An ASGI app that serves the preview page, and passes other paths to the server.
+
+    `on_start` is called with the page's path and query once it is served, and `on_rebuild` after each rebuild.
+    """
+
+    def __init__(self, reloader: Reloader, on_start: Callable[[str], None], on_rebuild: Callable[[], None]) -> None:
+        self._reloader, self._on_start, self._on_rebuild = reloader, on_start, on_rebuild
+        self._key = _new_access_key(reloader.settings)
+        # Windows takes this type from the registry, where it is often one that browsers refuse for a module.
+        mimetypes.add_type("text/javascript", ".js")
+        routes = [
+            Route("/", lambda _: RedirectResponse(_PAGE_PATH)),
+            Route(_PAGE_PATH + "api/{method}", Api(reloader).handle, methods=["POST"]),
+            Mount(_PAGE_PATH, StaticFiles(directory=Path(__file__).with_name("static"), html=True)),
+        ]
+        self._app = Starlette(routes=routes, lifespan=self._lifespan)
+        self._page = _SecurityMiddleware(self._app, self._key)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+        elif scope["path"] == "/" or f"{scope['path']}/".startswith(_PAGE_PATH):
+            await self._page(scope, receive, send)
+        else:
+            await self._reloader.instance(scope, receive, send)
+
+    @asynccontextmanager
+    async def _lifespan(self, _: object) -> AsyncIterator[None]:
+        async with self._reloader.run(self._on_rebuild):
+            self._on_start(f"{_PAGE_PATH}?key={self._key}" if self._key else _PAGE_PATH)
+            yield
+
+
+def _new_access_key(settings: Settings) -> str:
+    """Return a random key for the page if /mcp requires authentication, or else an empty string.
+
+    Without it, other users of the machine could bypass authentication through the page.
+    """
     return secrets.token_urlsafe(24) if serves_others(replace(settings, allow_anonymous=False)) else ""
 
 
-class Guard:
-    """A GET gives only the page's own files. All else is a POST, to which a browser adds the true Origin."""
+class _SecurityMiddleware:
+    """Middleware that checks the peer, Origin and access key, and adds security headers.
+
+    A GET returns only the page's static files. Everything else is a POST, to which a browser adds the true Origin.
+    """
 
     def __init__(self, app: ASGIApp, key: str) -> None:
         self._app = app
         self._key = key
-        # The gate of a server with no settings, whatever this one's are.
-        self._gate = SourcePolicy(Settings())
+        # Default settings allow only loopback, whatever this server's own settings allow.
+        self._source_policy = SourcePolicy(Settings())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_hardened(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = self._refusal(scope)
-        await (PlainTextResponse(refusal, 403) if refusal else self._app)(scope, receive, send_hardened)
+        reason = self._check_request(scope)
+        await (PlainTextResponse(reason, 403) if reason else self._app)(scope, receive, send_with_headers)
 
-    def _refusal(self, scope: Scope) -> str | None:
+    def _check_request(self, scope: Scope) -> str | None:
+        """Return the reason to refuse a request, or None to allow it."""
         headers = Headers(scope=scope)
         try:
-            self._gate.check_source(scope["client"][0], dict(scope["headers"]))
+            self._source_policy.check_source(scope["client"][0], dict(scope["headers"]))
         except RpcError:
             return "The preview answers only its own machine, at a loopback address."
         if scope["method"] in ("GET", "HEAD"):
@@ -80,34 +121,3 @@ class Guard:
         if self._key and not secrets.compare_digest(headers.get("preview-key", "").encode(), self._key.encode()):
             return "This server has authentication. Open the address that mcpgen serve printed, with its key."
         return None
-
-
-class Site:
-    """`started` is called with the page's path and query once it is served, and `rebuilt` after each rebuild."""
-
-    def __init__(self, live: Live, started: Callable[[str], None], rebuilt: Callable[[], None]) -> None:
-        self._live, self._started, self._rebuilt = live, started, rebuilt
-        self._key = new_key(live.settings)
-        # Windows takes this type from the registry, where it is often one that browsers refuse for a module.
-        mimetypes.add_type("text/javascript", ".js")
-        routes = [
-            Route("/", lambda _: RedirectResponse(PAGE)),
-            Route(PAGE + "api/{method}", Api(live).answer, methods=["POST"]),
-            Mount(PAGE, StaticFiles(directory=Path(__file__).with_name("static"), html=True)),
-        ]
-        self._own = Starlette(routes=routes, lifespan=self._lifespan)
-        self._page = Guard(self._own, self._key)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            await self._own(scope, receive, send)
-        elif scope["path"] == "/" or f"{scope['path']}/".startswith(PAGE):
-            await self._page(scope, receive, send)
-        else:
-            await self._live.edition(scope, receive, send)
-
-    @asynccontextmanager
-    async def _lifespan(self, _: object) -> AsyncIterator[None]:
-        async with self._live.running(self._rebuilt):
-            self._started(f"{PAGE}?key={self._key}" if self._key else PAGE)
-            yield

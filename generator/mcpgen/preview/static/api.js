@@ -1,11 +1,11 @@
-// Requests to mcpgen.
+// The client for the preview's JSON API.
 
 import { parse } from "./json.js";
 
 const KEY = new URLSearchParams(location.search).get("key") ?? "";
 
-/** Throws an Error whose message is fit to show. */
-export async function ask(method, body = {}) {
+/** Call an API method. Throws an Error with a message for the user. */
+export async function post(method, body = {}) {
   const response = await fetch(`api/${method}`, {
     method: "POST",
     headers: { "content-type": "application/json", "preview-key": KEY },
@@ -18,8 +18,8 @@ export async function ask(method, body = {}) {
   return parse(text);
 }
 
-/** For typing: one request at a time, then the newest of those wanted meanwhile, and only its answer is shown. */
-export function newest(method, show) {
+/** Return a function that calls `method` one request at a time, and shows only the response to the latest input. */
+export function latestOnly(method, show) {
   let wanted = null;
   let busy = false;
   return async (body) => {
@@ -28,7 +28,7 @@ export function newest(method, show) {
     busy = true;
     while (wanted) {
       const sent = wanted;
-      const answer = await ask(method, sent).catch((error) => ({ problem: error.message }));
+      const answer = await post(method, sent).catch((error) => ({ problem: error.message }));
       if (wanted === sent) {
         wanted = null;
         show(answer);

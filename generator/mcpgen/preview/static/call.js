@@ -1,13 +1,13 @@
-// One tool call, through its questions and its task, to its result.
+// Runs a tool call, including any elicitation and task polling.
 
-import { ask } from "./api.js";
+import { post } from "./api.js";
 import { button, fill, h, note } from "./dom.js";
 import { Questions } from "./questions.js";
 
-const rpc = (method, params) => ask("rpc", { method, params });
+const rpc = (method, params) => post("rpc", { method, params });
 const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/** Shows progress and questions in `element`. Gives the result, and the milliseconds of its last round. */
+/** Call a tool, showing progress and questions in `element`. Returns the result and its last round trip's duration. */
 export async function call(name, values, element) {
   const questions = new Questions(element);
   let retry = {};
@@ -15,20 +15,20 @@ export async function call(name, values, element) {
     fill(element, note("Running…"));
     const started = performance.now();
     let result = await rpc("tools/call", { name, arguments: values, ...retry });
-    if (result.resultType === "task") result = await follow(result, element, questions);
+    if (result.resultType === "task") result = await pollTask(result, element, questions);
     if (result.resultType !== "input_required") return { result, milliseconds: performance.now() - started };
-    retry = { inputResponses: await questions.put(result.inputRequests ?? {}), requestState: result.requestState };
+    retry = { inputResponses: await questions.ask(result.inputRequests ?? {}), requestState: result.requestState };
   }
 }
 
-async function follow(task, element, questions) {
+async function pollTask(task, element, questions) {
   const { taskId } = task;
   const progress = note();
   const working = h("div.actions", {}, progress, button("Cancel the task", () => rpc("tasks/cancel", { taskId })));
   while (task.status === "working" || task.status === "input_required") {
     if (task.status === "input_required") {
-      const inputResponses = await questions.put(task.inputRequests);
-      // A refused answer leaves the question open, so the next round puts it again.
+      const inputResponses = await questions.ask(task.inputRequests);
+      // A refused answer leaves the question open, so the next iteration asks it again.
       await rpc("tasks/update", { taskId, inputResponses }).catch(() => {});
     }
     progress.textContent = task.statusMessage ?? "The task is running…";

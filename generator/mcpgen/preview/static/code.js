@@ -3,7 +3,7 @@
 import { button, h, number } from "./dom.js";
 import { isObject, parseOrText, pretty } from "./json.js";
 
-const LONGEST_SHOWN = 60_000;
+const MAX_SHOWN_LENGTH = 60_000;
 const TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*"?:?|-?\d[\d.eE+-]*|true|false|null)/;
 
 export const jsonBlock = (value) => block(pretty(value), colouredJson);
@@ -13,18 +13,18 @@ export function textBlock(text) {
   return isObject(value) || Array.isArray(value) ? jsonBlock(value) : block(text, (part) => part);
 }
 
-/** The text is the request's own: nothing is indented or reordered. */
+/** Render an HTTP request verbatim, without indenting or reordering it. */
 export const requestBlock = (text) => block(text, colouredRequest);
 
-/** Why arguments were refused, with the first line and each argument's name picked out. */
-export function refusalBlock(text) {
+/** Render a validation error, highlighting its first line and each argument's name. */
+export function validationErrorBlock(text) {
   const parts = text.split(/(^[^\n]*|(?<=\n- )[^:\n]+)/);
   return h("pre.code.refusal", { tabIndex: 0 }, parts.map((part, at) => (at % 2 ? h("strong", {}, part) : part)));
 }
 
 function block(text, colour) {
-  const pre = h("pre.code", { tabIndex: 0 }, colour(text.slice(0, LONGEST_SHOWN)));
-  if (text.length > LONGEST_SHOWN) {
+  const pre = h("pre.code", { tabIndex: 0 }, colour(text.slice(0, MAX_SHOWN_LENGTH)));
+  if (text.length > MAX_SHOWN_LENGTH) {
     pre.append("\n", button(`Show all ${number(text.length)} characters`, () => pre.replaceChildren(text)));
   }
   return pre;

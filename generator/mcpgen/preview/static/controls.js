@@ -4,7 +4,7 @@ import { button, fill, h, number } from "./dom.js";
 import { display, isNumber, parseOrText, pretty } from "./json.js";
 import { choices, placeholder, typeOf } from "./schema.js";
 
-/** The control that suits the schema, or one for JSON where that could not show `value`. */
+/** Create the input for a schema, or a JSON input if that one could not show `value`. */
 export function control(schema, value, set, properties, { dataUrl }) {
   const [type, listed] = [typeOf(schema), choices(schema)];
   const plain = { placeholder: placeholder(schema), spellcheck: false, autocomplete: "off", ...properties };
@@ -12,15 +12,15 @@ export function control(schema, value, set, properties, { dataUrl }) {
   if (listed) return select(listed, value, set, properties);
   if (type === "string" && isText) {
     const isFile = schema.contentEncoding === "base64" || schema.format === "byte";
-    return isFile ? file(value, set, properties, dataUrl) : typed("textarea", value, (text) => text, set, plain);
+    return isFile ? file(value, set, properties, dataUrl) : textInput("textarea", value, (text) => text, set, plain);
   }
   if (["integer", "number"].includes(type) && (value === undefined || isNumber(value))) {
-    return typed("input", pretty(value), parseOrText, set, plain);
+    return textInput("input", pretty(value), parseOrText, set, plain);
   }
-  return typed("textarea", pretty(value), parseOrText, set, { ...plain, placeholder: plain.placeholder || "JSON" });
+  return textInput("textarea", pretty(value), parseOrText, set, { ...plain, placeholder: plain.placeholder || "JSON" });
 }
 
-function typed(tag, text, convert, set, properties) {
+function textInput(tag, text, convert, set, properties) {
   const oninput = ({ target }) => set(target.value === "" ? undefined : convert(target.value));
   return h(tag, { ...properties, rows: 1, value: text ?? "", oninput });
 }

@@ -5,7 +5,7 @@ let ids = 0;
 export const newId = () => `id${++ids}`;
 export const byId = (id) => document.getElementById(id);
 
-/** `h("a.button", {href, onclick}, ...children)`. An undefined property and a falsy child are left out. */
+/** Create an element: `h("a.button", {href}, ...children)`. Undefined properties and falsy children are skipped. */
 export function h(selector, properties = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
@@ -36,8 +36,8 @@ export function card(title, aside, ...body) {
   return h("section.card", { "aria-labelledby": id }, h("header", {}, h("h2", { id }, title), aside), ...body);
 }
 
-/** A <details> whose content is made when it is first opened. */
-export function foldout(selector, summary, makeContent, open = false) {
+/** Create a <details> whose content is built when it is first opened. */
+export function lazyDetails(selector, summary, makeContent, open = false) {
   const details = h(selector, { open }, h("summary", {}, summary));
   const show = () => details.open && details.children.length === 1 && details.append(makeContent());
   details.addEventListener("toggle", show);
@@ -45,7 +45,7 @@ export function foldout(selector, summary, makeContent, open = false) {
   return details;
 }
 
-/** Buttons of which one is pressed. `choose` may return false to refuse. */
+/** Create a group of toggle buttons, one of them pressed. `choose` may return false to refuse. */
 export function switcher(label, options, chosen, choose) {
   const buttons = Object.entries(options).map(([key, text]) => {
     const onclick = () => {
@@ -67,7 +67,7 @@ export function copyButton(label, getText) {
   return copy;
 }
 
-/** A link if the URL is a web address, and otherwise its text. */
+/** Create a link for an HTTP or HTTPS URL, and plain text for any other. */
 export function webLink(url, label = url) {
   if (!/^https?:\/\//i.test(url)) return h("code", {}, url);
   return h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, label);

@@ -1,4 +1,4 @@
-// What was typed for each tool, which lasts as long as the browser's tab.
+// Stores each tool's draft arguments for the lifetime of the browser tab.
 
 const drafts = new Map();
 
@@ -11,7 +11,7 @@ export function saveDraft(tool, text) {
   try {
     sessionStorage.setItem(tool, text);
   } catch {
-    // A large file passes the quota. It then lasts only until the page is loaded again.
+    // A large file exceeds the storage quota. The draft then lasts only until the page reloads.
     sessionStorage.removeItem(tool);
   }
 }

@@ -1,4 +1,4 @@
-// A tool's arguments, as a form or as JSON. Both edit one text.
+// The editor for a tool's arguments. Its form view and its JSON view edit the same text.
 
 import { fill, h, note, switcher } from "./dom.js";
 import { loadDraft, saveDraft } from "./drafts.js";
@@ -19,7 +19,7 @@ export class Editor {
     this.#changed = changed;
   }
 
-  /** `{value}`, or `{problem}` while the text is no JSON object. */
+  /** The parsed arguments as `{value}`, or `{problem}` if the text is not a JSON object. */
   get state() {
     try {
       const value = parse(loadDraft(this.#tool).trim() || "{}");
@@ -29,7 +29,7 @@ export class Editor {
     }
   }
 
-  /** Keeps what was typed, and the caret. */
+  /** Set the schema and redraw, keeping the input and the caret position. */
   describe(schema, files) {
     if (pretty([schema, files]) === pretty([this.#schema, this.#files])) return;
     [this.#schema, this.#files] = [schema, files];

@@ -1,6 +1,6 @@
 // Findings, grouped by kind.
 
-import { button, counted, foldout, h } from "./dom.js";
+import { button, counted, lazyDetails, h } from "./dom.js";
 
 const PAGE = 50;
 const FEW = 5;
@@ -11,7 +11,7 @@ export function findingsView(findings) {
   return [...groups.values()].map((group) => {
     const { severity, code } = group[0];
     const summary = [h(`span.chip.${severity}`, {}, counted(group.length, NOUNS[severity])), h("code", {}, code)];
-    return foldout("details.findings", summary, () => page(group), severity === "error" || findings.length <= FEW);
+    return lazyDetails("details.findings", summary, () => page(group), severity === "error" || findings.length <= FEW);
   });
 }
 

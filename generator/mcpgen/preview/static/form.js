@@ -1,11 +1,11 @@
-// A form for an object, from its JSON Schema. What is left empty is left out.
+// A form for an object, from its JSON Schema. Empty fields are omitted.
 
 import { control } from "./controls.js";
-import { button, fill, foldout, h, newId } from "./dom.js";
+import { button, fill, lazyDetails, h, newId } from "./dom.js";
 import { isObject, own } from "./json.js";
-import { flatten, outline, typeOf } from "./schema.js";
+import { flatten, describeType, typeOf } from "./schema.js";
 
-/** Calls `set` with the whole object after each edit. Files among the `files` arguments are given as data: URLs. */
+/** Create a form that calls `set` with the whole object after each edit. Arguments in `files` take data: URLs. */
 export function form(schema, value, set, files = []) {
   const place = { root: schema, path: [], files };
   return members(flatten(schema, schema), value, (changed) => set(changed ?? {}), place);
@@ -65,14 +65,14 @@ function field(name, given, value, set, parent, open, required = open) {
   const heading = [
     h("span.name", {}, name),
     required && h("span.required", {}, "required"),
-    h("span.muted", {}, outline(schema)),
+    h("span.muted", {}, describeType(schema)),
   ];
   const hint = schema.description ?? schema.title;
   const description = hint && h("p.hint", { id: hintId, title: hint }, hint);
   if (isContainer(schema, value)) {
     const content = () => h("div", {}, description, (schema.properties ? members : items)(schema, value, set, place));
-    // Only so deep unasked, as a schema may require itself.
-    return foldout("details.field", heading, content, value !== undefined || (open && place.path.length < 4));
+    // Limit the depth that opens automatically, as a schema may be recursive.
+    return lazyDetails("details.field", heading, content, value !== undefined || (open && place.path.length < 4));
   }
   const properties = {
     id,

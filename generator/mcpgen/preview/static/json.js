@@ -1,13 +1,13 @@
 // JSON in which every number keeps its digits.
 
-/** A number that a double would change stays as its source text, which JSON.stringify writes back. */
+/** Parse JSON. A number that a double would change is kept as source text, which JSON.stringify writes back. */
 export function parse(text) {
   return JSON.parse(text, (_key, value, { source }) =>
     typeof value === "number" && String(value) !== source ? JSON.rawJSON(source) : value,
   );
 }
 
-/** Text that is not JSON stays a string, and the server then says what it expected. */
+/** Parse JSON, or return invalid JSON as a string so that the server reports what it expected. */
 export function parseOrText(text) {
   try {
     return parse(text);
@@ -21,5 +21,5 @@ export const display = (value) => (typeof value === "string" ? value : JSON.stri
 export const isNumber = (value) => typeof value === "number" || JSON.isRawJSON(value);
 export const isObject = (value) => value instanceof Object && !Array.isArray(value) && !isNumber(value);
 
-/** An argument may be called "constructor". */
+/** Return an own property, ignoring the prototype: an argument may be called "constructor". */
 export const own = (object, key) => (object && Object.hasOwn(object, key) ? object[key] : undefined);

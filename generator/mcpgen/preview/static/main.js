@@ -1,6 +1,6 @@
-// Starts the page, and keeps it in step with the address and with the server's builds.
+// Starts the page, and updates it when the URL changes or the server is rebuilt.
 
-import { ask } from "./api.js";
+import { post } from "./api.js";
 import { byId, fill, h, problem } from "./dom.js";
 import { findingsView } from "./findings.js";
 import { overview } from "./overview.js";
@@ -9,7 +9,7 @@ import { Sidebar } from "./sidebar.js";
 import { ToolView } from "./tool.js";
 
 const POLL_MILLISECONDS = 400;
-const STATES = { live: "Watching for changes", building: "Rebuilding…", broken: "Build failed", away: "Offline" };
+const STATES = { live: "Watching for changes", building: "Rebuilding…", broken: "Build failed", offline: "Offline" };
 
 const sidebar = new Sidebar();
 const toolViews = new Map();
@@ -19,14 +19,14 @@ let revision;
 
 async function poll() {
   try {
-    const status = await ask("status");
+    const status = await post("status");
     if (status.revision !== revision) await load();
     revision = status.revision;
     showState(status.building ? "building" : failure.length ? "broken" : "live");
   } catch (error) {
     revision = undefined;
-    if (byId("status").dataset.state !== "away") fill(byId("notices"), h("p.notice.error", {}, error.message));
-    showState("away");
+    if (byId("status").dataset.state !== "offline") fill(byId("notices"), h("p.notice.error", {}, error.message));
+    showState("offline");
   }
   setTimeout(poll, POLL_MILLISECONDS);
 }
@@ -39,7 +39,7 @@ function showState(state) {
 }
 
 async function load() {
-  ({ server, failure } = await ask("overview"));
+  ({ server, failure } = await post("overview"));
   fill(byId("title"), server.title);
   fill(byId("version"), server.version);
   const broken = h("strong", {}, "The last edit does not build. The last good server keeps running.");
@@ -47,7 +47,7 @@ async function load() {
   fill(
     byId("notices"),
     failure.length > 0 && h("div.notice.error", {}, broken, findingsView(failure)),
-    server.obstacle && h("p.notice", {}, server.obstacle, restart),
+    server.disabledReason && h("p.notice", {}, server.disabledReason, restart),
   );
   sidebar.update(server);
   await show();

@@ -1,4 +1,4 @@
-// The whole server: what its catalog costs, what it needs, and its findings.
+// The overview page: the catalog's cost, the required settings and the findings.
 
 import { card, counted, h, number } from "./dom.js";
 import { findingsView } from "./findings.js";

@@ -1,4 +1,4 @@
-// Puts a tool's questions to the user.
+// Shows a tool's elicitation requests to the user.
 
 import { requestBlock } from "./code.js";
 import { button, fill, h, problem, webLink } from "./dom.js";
@@ -6,27 +6,27 @@ import { form } from "./form.js";
 
 export class Questions {
   #element;
-  #given = new Map();
+  #responses = new Map();
 
   constructor(element) {
     this.#element = element;
   }
 
-  /** Shows each of `requests` in turn, and gives the responses under the same keys. */
-  async put(requests) {
-    for (const [key, { params }] of Object.entries(requests)) this.#given.set(key, await this.#show(key, params));
-    return Object.fromEntries(Object.keys(requests).map((key) => [key, this.#given.get(key)]));
+  /** Show `requests` one at a time, and return the responses under the same keys. */
+  async ask(requests) {
+    for (const [key, { params }] of Object.entries(requests)) this.#responses.set(key, await this.#show(key, params));
+    return Object.fromEntries(Object.keys(requests).map((key) => [key, this.#responses.get(key)]));
   }
 
   #show(key, params) {
     const { promise, resolve } = Promise.withResolvers();
     const kind = key.startsWith("confirm-") ? confirmation : params.mode === "url" ? visit : fields;
-    const before = this.#given.get(key);
+    const before = this.#responses.get(key);
     const content = kind(params, resolve, before?.content);
     const question = h("div.question", { role: "group", "aria-label": "Question", tabIndex: -1 }, content);
-    // The server meets an answer that it cannot take by asking again, and gives no reason.
+    // After an invalid answer, the server asks again without giving a reason.
     fill(this.#element, before && problem("The answer did not fit the form, or came too late."), question);
-    // Not the button that agrees: a second press of Enter must not confirm.
+    // Focus the group, not the confirm button: a second press of Enter must not confirm.
     question.focus();
     return promise;
   }

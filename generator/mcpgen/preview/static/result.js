@@ -1,7 +1,7 @@
 // A tool's result, block by block.
 
 import { jsonBlock, textBlock } from "./code.js";
-import { counted, foldout, h, note, webLink } from "./dom.js";
+import { counted, lazyDetails, h, note, webLink } from "./dom.js";
 
 const BLOCKS = new Map([
   ["text", ({ text }) => textBlock(text)],
@@ -15,7 +15,7 @@ export function resultView(result) {
   const blocks = result.content.map((block) => (BLOCKS.get(block.type) ?? jsonBlock)(block));
   return [
     blocks.length ? blocks : note("The result has no content."),
-    foldout("details.raw", "The whole MCP result", () => jsonBlock(result)),
+    lazyDetails("details.raw", "The whole MCP result", () => jsonBlock(result)),
   ];
 }
 

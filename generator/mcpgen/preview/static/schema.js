@@ -1,8 +1,8 @@
-// What a form needs to know of a JSON Schema.
+// JSON Schema helpers for building forms.
 
 import { display, isObject, own } from "./json.js";
 
-const MOST_HOPS = 16;
+const MAX_DEPTH = 16;
 const LIMITS = {
   minimum: "≥ ",
   exclusiveMinimum: "> ",
@@ -12,9 +12,9 @@ const LIMITS = {
   maxItems: "items ≤ ",
 };
 
-/** One plain schema: references followed, allOf merged, and a union with a blank taken as its other member. */
-export function flatten(schema, root, hops = MOST_HOPS) {
-  if (!isObject(schema) || !hops) return {};
+/** Flatten a schema: follow `$ref`, merge `allOf`, and reduce a union with a blank value to its other member. */
+export function flatten(schema, root, depth = MAX_DEPTH) {
+  if (!isObject(schema) || !depth) return {};
   const { $ref, allOf = [], ...rest } = schema;
   const members = alternatives(rest).filter((member) => !isBlank(member));
   const parts = [...($ref ? [lookUp($ref, root)] : []), ...allOf];
@@ -23,7 +23,7 @@ export function flatten(schema, root, hops = MOST_HOPS) {
     delete rest.anyOf;
     delete rest.oneOf;
   }
-  return [...parts.map((part) => flatten(part, root, hops - 1)), rest].reduce(merge);
+  return [...parts.map((part) => flatten(part, root, depth - 1)), rest].reduce(merge);
 }
 
 const alternatives = (schema) => schema.anyOf ?? schema.oneOf ?? [];
@@ -34,7 +34,7 @@ export function typeOf(schema) {
   return schema.properties ? "object" : "";
 }
 
-/** The values that the schema allows, as `{value, label}`, if it lists them. */
+/** Return the allowed values as `{value, label}`, if the schema lists them. */
 export function choices(schema) {
   const members = "const" in schema ? [schema] : alternatives(schema);
   if (members.length && members.every((member) => own(member, "const") !== undefined)) {
@@ -44,8 +44,8 @@ export function choices(schema) {
   return values?.map((value, index) => ({ value, label: schema.enumNames?.[index] ?? display(value) }));
 }
 
-/** Such as "integer, ≥ 1". */
-export function outline(schema) {
+/** Describe a schema's type and limits, such as "integer, ≥ 1". */
+export function describeType(schema) {
   const limits = Object.entries(LIMITS).filter(([keyword]) => keyword in schema);
   const words = [typeOf(schema), schema.format, ...limits.map(([keyword, sign]) => sign + display(schema[keyword]))];
   return words.filter(Boolean).join(", ");
@@ -56,7 +56,7 @@ export function placeholder(schema) {
   return schema.examples?.length ? `e.g. ${display(schema.examples[0])}` : "";
 }
 
-/** null, or the empty string with which form-encoded APIs clear a value. */
+/** Return whether a schema allows only null, or only the empty string with which form-encoded APIs clear a value. */
 const isBlank = (schema) => schema.type === "null" || (schema.enum?.length === 1 && schema.enum[0] === "");
 
 function merge(first, second) {

@@ -1,11 +1,11 @@
 // The list of tools: by tag, or as the server's own search ranks them.
 
-import { newest } from "./api.js";
-import { byId, counted, fill, foldout, h, note, number, problem } from "./dom.js";
+import { latestOnly } from "./api.js";
+import { byId, counted, fill, lazyDetails, h, note, number, problem } from "./dom.js";
 import { linkTo, openTool } from "./routes.js";
 
-const MOST_UNFOLDED = 60;
-const MOST_BY_NAME = 50;
+const MAX_EXPANDED_TOOLS = 60;
+const MAX_NAME_MATCHES = 50;
 const LISTED = "Listed to a model";
 
 export class Sidebar {
@@ -15,7 +15,7 @@ export class Sidebar {
   #searched = false;
   #usualResults;
   #unfolded = new Map();
-  #search = newest("search", (names) => this.#showRanking(names));
+  #search = latestOnly("search", (names) => this.#showRanking(names));
 
   constructor() {
     this.#input.addEventListener("input", () => {
@@ -58,9 +58,9 @@ export class Sidebar {
 
   #group(title, tools) {
     const holdsOpenTool = tools.includes(this.#tools.get(openTool()));
-    const wanted = this.#tools.size <= MOST_UNFOLDED || title === LISTED || holdsOpenTool;
+    const wanted = this.#tools.size <= MAX_EXPANDED_TOOLS || title === LISTED || holdsOpenTool;
     const summary = [h("span.label", {}, title), h("span.count", {}, number(tools.length))];
-    const group = foldout("details.group", summary, () => rows(tools), this.#unfolded.get(title) ?? wanted);
+    const group = lazyDetails("details.group", summary, () => rows(tools), this.#unfolded.get(title) ?? wanted);
     group.addEventListener("toggle", () => this.#unfolded.set(title, group.open));
     return group;
   }
@@ -75,7 +75,7 @@ export class Sidebar {
       this.#list,
       section("What search gives a model", ranked.slice(0, this.#usualResults)) || note("Search finds nothing."),
       section("Ranked lower", ranked.slice(this.#usualResults)),
-      section("With this in the name", named.slice(0, MOST_BY_NAME)),
+      section("With this in the name", named.slice(0, MAX_NAME_MATCHES)),
     );
   }
 

@@ -1,8 +1,8 @@
-// One tool: its arguments, its request, its result, and what a model reads of it.
+// The view of one tool: its arguments, request, result and definition.
 
-import { ask, newest } from "./api.js";
+import { post, latestOnly } from "./api.js";
 import { call } from "./call.js";
-import { jsonBlock, refusalBlock, requestBlock } from "./code.js";
+import { jsonBlock, validationErrorBlock, requestBlock } from "./code.js";
 import { button, card, copyButton, counted, fill, h, note, number, problem, switcher } from "./dom.js";
 import { Editor } from "./editor.js";
 import { findingsView } from "./findings.js";
@@ -14,7 +14,7 @@ const DEFINITIONS = { listed: "As listed", found: "As found", whole: "Whole" };
 export class ToolView {
   #name;
   #editor;
-  #obstacle = "";
+  #disabledReason = "";
   #running = false;
   #definitionKind;
   #requestText = "";
@@ -26,7 +26,7 @@ export class ToolView {
   #result = h("div", {}, note("Run the tool to see what a model gets back."));
   #runButton = button("Run", () => this.#run(), "primary");
   #copyRequest = copyButton("Copy the request", () => this.#requestText);
-  #preview = newest("request", (answer) => this.#showRequest(answer));
+  #preview = latestOnly("request", (answer) => this.#showRequest(answer));
 
   constructor(name) {
     this.#name = name;
@@ -41,13 +41,13 @@ export class ToolView {
     this.element = h("article.stack", {}, this.#heading, bench, this.#findings, this.#definition);
   }
 
-  /** Called again after each rebuild. What was typed, a question and a result all stay. */
+  /** Update the view after each rebuild, keeping the input, any open question and the result. */
   async update(server) {
-    const detail = await ask("tool", { name: this.#name });
+    const detail = await post("tool", { name: this.#name });
     const tool = server.tools.find((each) => each.name === this.#name);
     const findings = tool.findings.map((index) => server.findings[index]);
     const whole = detail.definitions.whole.value;
-    this.#obstacle = server.obstacle;
+    this.#disabledReason = server.disabledReason;
     this.#enable();
     fill(this.#heading, heading(tool, detail, whole));
     fill(this.#findings, findings.length > 0 && card("Findings", null, findingsView(findings)));
@@ -81,22 +81,22 @@ export class ToolView {
     this.#requestText = answer.request ?? "";
     this.#copyRequest.hidden = !answer.request;
     if (answer.request) fill(this.#request, requestBlock(answer.request));
-    else fill(this.#request, answer.note ? note(answer.note) : refusalBlock(answer.problem));
+    else fill(this.#request, answer.note ? note(answer.note) : validationErrorBlock(answer.problem));
   }
 
   async #run() {
-    if (this.#running || this.#obstacle) return;
-    const { value, problem: flaw } = this.#editor.state;
+    if (this.#running || this.#disabledReason) return;
+    const { value, problem: parseError } = this.#editor.state;
     fill(this.#outcome);
-    if (flaw) return fill(this.#result, problem(flaw));
+    if (parseError) return fill(this.#result, problem(parseError));
     this.#enable(true);
     try {
       const { result, milliseconds } = await call(this.#name, value, this.#result);
       fill(this.#result, resultView(result));
-      fill(this.#outcome, h("span.muted", {}, `${number(Math.round(milliseconds))} ms`), verdict(result.isError));
+      fill(this.#outcome, h("span.muted", {}, `${number(Math.round(milliseconds))} ms`), statusChip(result.isError));
     } catch (error) {
       fill(this.#result, problem(error.message));
-      fill(this.#outcome, verdict(true));
+      fill(this.#outcome, statusChip(true));
     }
     this.#enable(false);
     if (document.activeElement === document.body) this.#runButton.focus({ preventScroll: true });
@@ -105,12 +105,12 @@ export class ToolView {
   #enable(running = this.#running) {
     this.#running = running;
     // A disabled button would lose the focus.
-    this.#runButton.ariaDisabled = running || Boolean(this.#obstacle);
-    this.#runButton.title = this.#obstacle;
+    this.#runButton.ariaDisabled = running || Boolean(this.#disabledReason);
+    this.#runButton.title = this.#disabledReason;
   }
 }
 
-const verdict = (failed) => (failed ? h("span.chip.error", {}, "Error") : h("span.chip.good", {}, "OK"));
+const statusChip = (failed) => (failed ? h("span.chip.error", {}, "Error") : h("span.chip.good", {}, "OK"));
 
 function heading(tool, detail, { description, annotations }) {
   const traits = [

@@ -2,7 +2,7 @@ import json
 
 from mcpgen import compile_spec
 from mcpgen.diagnostics import Place
-from mcpgen.preview.api import concerns
+from mcpgen.preview.api import findings_by_tool
 
 
 def test_a_finding_goes_to_the_tools_that_reach_its_place(tmp_path, monkeypatch):
@@ -30,4 +30,4 @@ def test_a_finding_goes_to_the_tools_that_reach_its_place(tmp_path, monkeypatch)
         Place("api.json", "/info"): None,
     }
     expected = {tool: [i for i, owner in enumerate(owners.values()) if owner == tool] for tool in ("a", "ab", "own")}
-    assert concerns(compile_spec("tools.yaml").project, list(owners)) == expected
+    assert findings_by_tool(compile_spec("tools.yaml").project, list(owners)) == expected
