@@ -231,7 +231,7 @@ def test_a_task_begun_over_stdio_is_there_under_uvicorn(built, upstream, tmp_pat
     assert writes(upstream) == {"/exports": 1}
 
 
-def test_an_abandoned_valkey_queue_loses_the_tickets_of_expired_tasks_only(launch, upstream, tmp_path):
+def test_an_abandoned_valkey_queue_loses_the_entries_of_expired_tasks_only(launch, upstream, tmp_path):
     with valkey(tmp_path) as process, Redis(port=process.port) as redis, holding(upstream):
         store, stranger = f"valkey://127.0.0.1:{process.port}", f"tasks_{'a' * 24}"
         old, client = launch(store, MCP_TASK_CONCURRENCY="1", MCP_TASK_TTL="2s", MCP_UPSTREAM_HEADERS="X-Key: old")

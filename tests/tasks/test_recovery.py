@@ -48,31 +48,31 @@ def test_a_waiting_task_runs_after_a_restart_with_no_one_asking(queued, start, u
     assert not client.result(id).get("isError")
 
 
-def test_a_ticket_that_never_reached_the_queue_is_found(queued, start, upstream):
+def test_an_entry_that_never_reached_the_queue_is_found(queued, start, upstream):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Queue, "offer", lambda self, ticket: asyncio.sleep(0))
+        patch.setattr(Queue, "enqueue", lambda self, entry: asyncio.sleep(0))
         id = queued()
     start(ADDING).result(id)
     assert upstream.lines == ["POST /pets"]
 
 
-def test_a_ticket_that_was_taken_and_dropped_is_found(start, upstream, monkeypatch):
-    take, dropped = Queue.take, []
+def test_an_entry_that_was_taken_and_dropped_is_found(start, upstream, monkeypatch):
+    dequeue, dropped = Queue.dequeue, []
 
     async def drop_the_first(self):
-        if (ticket := await take(self)) and not dropped:
-            return dropped.append(ticket)
-        return ticket
+        if (entry := await dequeue(self)) and not dropped:
+            return dropped.append(entry)
+        return entry
 
-    monkeypatch.setattr(Queue, "take", drop_the_first)
+    monkeypatch.setattr(Queue, "dequeue", drop_the_first)
     client = start(ADDING, MCP_TASK_LEASE="1s")
     client.result(client.begin("addPet", REX))
     assert dropped and upstream.lines == ["POST /pets"]
 
 
-def test_tickets_that_repeat_run_a_task_once(start, upstream, monkeypatch):
-    offer = Queue.offer
-    monkeypatch.setattr(Queue, "offer", lambda self, ticket: asyncio.gather(*(offer(self, ticket) for _ in range(4))))
+def test_entries_that_repeat_run_a_task_once(start, upstream, monkeypatch):
+    enqueue = Queue.enqueue
+    monkeypatch.setattr(Queue, "enqueue", lambda self, entry: asyncio.gather(*(enqueue(self, entry) for _ in range(4))))
     clients = [start(ADDING) for _ in range(3)]
     ids = [clients[n % 3].begin("addPet", {"name": str(n)}) for n in range(12)]
     for id in ids:
@@ -115,15 +115,15 @@ def test_the_queue_leaves_a_file_of_another_format_alone(start, store):
 
 
 def test_a_call_that_was_refused_does_not_run(start, upstream, monkeypatch):
-    file = Queue.file
+    add_pending = Queue.add_pending
 
-    async def lose_the_reply(self, ticket):
-        await file(self, ticket)
+    async def lose_the_reply(self, entry):
+        await add_pending(self, entry)
         raise StoreError
 
     client = start(ADDING, MCP_TASK_LEASE="1s")
     with monkeypatch.context() as patch:
-        patch.setattr(Queue, "file", lose_the_reply)
+        patch.setattr(Queue, "add_pending", lose_the_reply)
         assert client.try_call("addPet", {"name": "Refused"}).refusal == (503, 503)
     time.sleep(0.4)
     client.result(client.begin("addPet", REX))
@@ -247,15 +247,15 @@ def test_a_task_that_has_asked_needs_a_yes_to_go_on_under_other_credentials(repl
     assert upstream.lines == ["POST /pets", "DELETE /pets/7"][: 1 + agreed]
 
 
-def test_an_abandoned_queue_loses_the_tickets_of_expired_tasks_only(queued, start, store):
-    def tickets():
+def test_an_abandoned_queue_loses_the_entries_of_expired_tasks_only(queued, start, store):
+    def entries():
         with closing(sqlite3.connect(store)) as db:
             return db.execute("SELECT key FROM kv UNION ALL SELECT CAST(data AS TEXT) FROM task").fetchall()
 
     queued(MCP_AUTH_KEY="the-old-key", MCP_TASK_TTL="200ms")
     kept = queued(MCP_AUTH_KEY="the-old-key")
     start(ADDING, MCP_TASK_LEASE="200ms")
-    wait_for(lambda: tickets() == [(f"{kept}:0",)] * 2, "the purge")
+    wait_for(lambda: entries() == [(f"{kept}:0",)] * 2, "the purge")
 
 
 def test_a_fault_in_the_server_after_a_tasks_write_says_so(start, monkeypatch):

@@ -75,7 +75,7 @@ class Dialogue:
     async def run(self, work: Callable[[], Awaitable[T]]) -> T | None:
         """Run `work` and return its result, or None if it has questions, which are then in `record.asked`."""
         record = self.record
-        with naming_writes(record):
+        with report_writes_on_error(record):
             before = self._progress()
             outcome = await self._run_once(work)
             if not record.asked:
@@ -192,7 +192,7 @@ class CallContext(Struct):
 
 
 @contextmanager
-def naming_writes(record: Record) -> Iterator[None]:
+def report_writes_on_error(record: Record) -> Iterator[None]:
     """Add the record's writes to any error that the block raises, and mask what a handler may have put in it."""
     try:
         yield

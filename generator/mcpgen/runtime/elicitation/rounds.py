@@ -15,7 +15,7 @@ from ..protocol.request import RpcRequest
 from ..settings import Settings
 from ..store.base import Store
 from ..store.vault import Vault
-from .dialogue import CallContext, Dialogue, Record, naming_writes
+from .dialogue import CallContext, Dialogue, Record, report_writes_on_error
 from .relay import Relay
 from .request_state import RequestStates, account_digest
 
@@ -76,7 +76,7 @@ class Rounds:
         dialogue = Dialogue(record, await request.capabilities(), responses)
         if (outcome := await dialogue.run(partial(work, CallContext(caller, dialogue, progress.report)))) is not None:
             return outcome
-        with naming_writes(record):
+        with report_writes_on_error(record):
             state = await self._states.issue(record, binding)
         return {"resultType": "input_required", "inputRequests": record.asked, "requestState": state}
 
@@ -94,5 +94,5 @@ class Rounds:
                 raise ToolError(error.message) if error.code == MISSING_CAPABILITY else error from None
             if outcome is not None:
                 return outcome
-            with naming_writes(record):
+            with report_writes_on_error(record):
                 responses = {key: await self.relay.ask(channel, q, record.seconds) for key, q in record.asked.items()}

@@ -22,7 +22,7 @@ from ..settings import Settings
 from ..store.base import Outage, Store, StoreError
 from ..store.sqlite import SqliteStore
 from ..store.vault import digest
-from .task import Task, TaskStore, id_of, is_spent
+from .task import Task, TaskStore, is_obsolete, task_id_of
 
 T = TypeVar("T")
 
@@ -59,28 +59,28 @@ class Queue:
         """Whether the storage exists. Checking for work must not create the SQLite file."""
         return not isinstance(self._store, SqliteStore) or self._store.path.exists()
 
-    async def file(self, ticket: str) -> None:
+    async def add_pending(self, entry: str) -> None:
         """Add an entry to the pending set, after which its round runs even if this process dies."""
-        await self._run(lambda storage: storage.put_data(ticket, b""))
+        await self._run(lambda storage: storage.put_data(entry, b""))
 
-    async def offer(self, ticket: str) -> None:
+    async def enqueue(self, entry: str) -> None:
         """Enqueue a pending entry. A failure is ignored, since recovery enqueues it later."""
         with suppress(StoreError):
-            await self._run(lambda storage: storage.enqueue(ticket.encode()))
+            await self._run(lambda storage: storage.enqueue(entry.encode()))
 
-    async def take(self) -> str | None:
+    async def dequeue(self) -> str | None:
         """Remove and return the oldest entry, or None if the queue is empty. The entry stays pending."""
         data = await self._run(lambda storage: storage.dequeue())
         return data and str(data, "ascii")
 
-    async def discard(self, ticket: str) -> None:
+    async def delete_pending(self, entry: str) -> None:
         """Delete an entry from the pending set."""
-        await self._run(lambda storage: storage.delete_data(ticket))
+        await self._run(lambda storage: storage.delete_data(entry))
 
     async def length(self) -> int:
         return await self._run(lambda storage: int(storage.queue_size()))
 
-    async def taken(self) -> set[str]:
+    async def dequeued_entries(self) -> set[str]:
         """Return the entries that are pending but not in the queue."""
 
         def read(storage: BaseStorage) -> set[str]:
@@ -98,8 +98,8 @@ class Queue:
 
     def _purge_sqlite(self, storage: BaseStorage) -> None:
         live = "SELECT substr(key, 6) FROM entries WHERE key GLOB 'task:*' AND expires > ?"
-        for table, ticket in (("kv", "key"), ("task", "CAST(data AS TEXT)")):
-            id = f"substr({ticket}, 1, instr({ticket}, ':') - 1)"
+        for table, entry in (("kv", "key"), ("task", "CAST(data AS TEXT)")):
+            id = f"substr({entry}, 1, instr({entry}, ':') - 1)"
             expired = f"FROM {table} WHERE queue GLOB ? AND queue != ? AND {id} NOT IN ({live})"
             values = (_QUEUE_GLOB, self.name, time.time())
             # Deleting takes the write lock, which is seldom needed.
@@ -107,17 +107,17 @@ class Queue:
                 storage.sql(f"DELETE {expired}", values, commit=True)
 
     async def _purge_valkey(self) -> None:
-        tickets: dict[str, set[str]] = {}
+        entries: dict[str, set[str]] = {}
         for key in await self._scan(f"huey.*.{_QUEUE_GLOB}"):
-            if (name := key.rpartition(".")[2]) != self.name and name not in tickets:
-                tickets[name] = await self._run(partial(_valkey_tickets, name))
-        if not tickets:
+            if (name := key.rpartition(".")[2]) != self.name and name not in entries:
+                entries[name] = await self._run(partial(_valkey_entries, name))
+        if not entries:
             return
         # A queue's name does not identify its server. A task is stored before its entry, so none is missed.
         live = {key.rpartition(":")[2] for key in await self._scan("mcp:*:task:*")}
-        for name, entries_in_queue in tickets.items():
-            if expired := {ticket for ticket in entries_in_queue if id_of(ticket) not in live}:
-                await self._run(partial(_delete_valkey_tickets, name, expired))
+        for name, queued in entries.items():
+            if expired := {entry for entry in queued if task_id_of(entry) not in live}:
+                await self._run(partial(_delete_valkey_entries, name, expired))
 
     async def _scan(self, pattern: str) -> list[str]:
         """List the Valkey keys that match, a page at a time so that other work on the queue can go between."""
@@ -166,17 +166,17 @@ def _scan_page(cursor: int, pattern: str, storage: BaseStorage) -> Any:
     return storage.conn.scan(cursor, match=pattern, count=1000)
 
 
-def _valkey_tickets(name: str, storage: BaseStorage) -> set[str]:
+def _valkey_entries(name: str, storage: BaseStorage) -> set[str]:
     queue = RedisStorage(name, connection_pool=storage.pool)
     return set(queue.result_items()) | {str(data, "ascii") for data in queue.enqueued_items()}
 
 
-def _delete_valkey_tickets(name: str, tickets: set[str], storage: BaseStorage) -> None:
+def _delete_valkey_entries(name: str, entries: set[str], storage: BaseStorage) -> None:
     queue, commands = RedisStorage(name, connection_pool=storage.pool), storage.conn.pipeline(transaction=False)
-    commands.hdel(queue.result_key, *tickets)
+    commands.hdel(queue.result_key, *entries)
     # The oldest entries are at the tail, where a negative count starts.
     for data in queue.enqueued_items():
-        if str(data, "ascii") in tickets:
+        if str(data, "ascii") in entries:
             commands.lrem(queue.queue_key, -1, data)
     commands.execute()
 
@@ -198,40 +198,42 @@ class Recovery:
         """Enqueue again the entries that no run has claimed, and fail or release the tasks of dead runs."""
         # No heartbeat can advance while the store is down, so a failed sweep discards the earlier observations.
         before, self._first_seen, seen = self._first_seen, {}, {}
-        for ticket in await self._queue.taken():
-            if (task := await current(ticket, self._tasks, self._queue)) is None:
+        for entry in await self._queue.dequeued_entries():
+            if (task := await load_current_task(entry, self._tasks, self._queue)) is None:
                 continue
             if task.worker:
                 since = seen[_heartbeat(task)] = before.get(_heartbeat(task), time.monotonic())
                 if time.monotonic() - since >= self._lease:
                     await self._recover(task)
             elif task.waiting:
-                await self._queue.offer(ticket)
+                await self._queue.enqueue(entry)
         self._first_seen = seen
 
     async def _recover(self, dead: Task) -> None:
         task = await self._tasks.change(
-            dead.id, lambda task: task.cut_off() if _heartbeat(task) == _heartbeat(dead) else None
+            dead.id, lambda task: task.abandon() if _heartbeat(task) == _heartbeat(dead) else None
         )
         if task:
-            log.warning("A task of %s lost its process, and %s", task.tool, "goes on" if task.waiting else "failed")
-            await hand_on(dead.ticket, task, self._queue)
+            log.warning(
+                "A task of %s lost its process, and %s", task.tool, "was requeued" if task.waiting else "failed"
+            )
+            await requeue_or_delete(dead.entry, task, self._queue)
 
 
-async def current(ticket: str, tasks: TaskStore, queue: Queue) -> Task | None:
+async def load_current_task(entry: str, tasks: TaskStore, queue: Queue) -> Task | None:
     """Load an entry's task if the entry is for its current round. An obsolete entry is deleted."""
-    task = await tasks.task(id_of(ticket))
+    task = await tasks.load(task_id_of(entry))
     # A task that this process cannot decrypt may belong to one with a newer key.
-    if is_spent(ticket, task) if task else not await tasks.holds(id_of(ticket)):
-        await queue.discard(ticket)
+    if is_obsolete(entry, task) if task else not await tasks.exists(task_id_of(entry)):
+        await queue.delete_pending(entry)
         return None
-    return task if task and task.ticket == ticket else None
+    return task if task and task.entry == entry else None
 
 
-async def hand_on(ticket: str, task: Task, queue: Queue) -> None:
+async def requeue_or_delete(entry: str, task: Task, queue: Queue) -> None:
     """Enqueue an entry again if another run must continue its round, and otherwise delete it."""
-    await (queue.offer(ticket) if task.waiting else queue.discard(ticket))
+    await (queue.enqueue(entry) if task.waiting else queue.delete_pending(entry))
 
 
 def _heartbeat(task: Task) -> _Heartbeat:
-    return task.worker, task.pulse
+    return task.worker, task.heartbeat

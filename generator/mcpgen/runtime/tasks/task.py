@@ -66,11 +66,11 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ttl: float
     status: Status = "working"
     message: str = ""
-    turn: int = 0
+    round_number: int = msgspec.field(default=0, name="turn")
     """The number of the current round, which is how often the task has stopped to ask."""
     worker: str | None = None
     """The id of the run that has claimed this round. Only that run may end it."""
-    pulse: int = 0
+    heartbeat: int = msgspec.field(default=0, name="pulse")
     """A counter that the run increments for as long as it is alive."""
     record: Record | None = None
     """The questions, answers and steps so far. Set only between rounds."""
@@ -79,9 +79,9 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     outcome: Raw = Raw(b"null")
 
     @property
-    def ticket(self) -> str:
+    def entry(self) -> str:
         """The queue entry for the current round: the task's id and the round's number."""
-        return f"{self.id}:{self.turn}"
+        return f"{self.id}:{self.round_number}"
 
     @property
     def ended(self) -> bool:
@@ -109,37 +109,37 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
         }
         return view | without_empty(statusMessage=self.message) | details.get(self.status, {})
 
-    def claimed(self, worker: str) -> Self | None:
+    def claim(self, worker: str) -> Self | None:
         """Assign a waiting task to a run."""
         return replace(self, worker=worker, record=None) if self.waiting else None
 
-    def renewed(self, message: str, poll: UpstreamRequest | None) -> Self:
+    def renew(self, message: str, poll: UpstreamRequest | None) -> Self:
         """Advance the heartbeat, and save the progress message and the status request."""
         updated = self.updated if message == self.message else time.time()
-        return replace(self, pulse=self.pulse + 1, message=message, poll=poll, updated=updated)
+        return replace(self, heartbeat=self.heartbeat + 1, message=message, poll=poll, updated=updated)
 
-    def settled(self, outcome: Outcome) -> Self:
+    def end_round(self, outcome: Outcome) -> Self:
         """End the current round with its outcome."""
         if isinstance(outcome, Record):
-            return replace(self._with_status("input_required"), record=outcome, turn=self.turn + 1)
+            return replace(self._with_status("input_required"), record=outcome, round_number=self.round_number + 1)
         if isinstance(outcome, RpcError):
             return replace(self._with_status("failed", outcome.message), outcome=Raw(encode(outcome.as_json())))
         result = replace(outcome, result_type="complete")
         return replace(self._with_status("completed"), outcome=Raw(encode(result)))
 
-    def cut_off(self) -> Self:
+    def abandon(self) -> Self:
         """Handle the loss of the task's run: release the task if it is only polling, and otherwise fail it."""
         if self.poll:
             return replace(self, worker=None)
         message = f"The server stopped while this task was running, and it was not run again. {PARTLY_DONE}"
-        return self.settled(RpcError(INTERNAL_ERROR, message))
+        return self.end_round(RpcError(INTERNAL_ERROR, message))
 
-    def in_doubt(self) -> Self:
+    def fail_after_data_loss(self) -> Self:
         """Fail the task because the store may have lost the record that this round already ran."""
         message = f"The server's store may have lost changes in a restart, so this task did not go on. {PARTLY_DONE}"
-        return self.settled(RpcError(INTERNAL_ERROR, message))
+        return self.end_round(RpcError(INTERNAL_ERROR, message))
 
-    def cancelled(self) -> Self | None:
+    def cancel(self) -> Self | None:
         """Cancel the task, with a message that says whether work may have been done."""
         if self.ended:
             return None
@@ -150,10 +150,10 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.worker:
             return self._with_status("cancelled", f"Cancelled. {PARTLY_DONE}")
         return self._with_status(
-            "cancelled", f"Cancelled.{self._warning}" if self.turn else "Cancelled before it began."
+            "cancelled", f"Cancelled.{self._warning}" if self.round_number else "Cancelled before it began."
         )
 
-    def answered(self, responses: JsonObject) -> Self | None:
+    def answer(self, responses: JsonObject) -> Self | None:
         """Record responses to the open questions, and resume the task once all are answered.
 
         Responses under other keys are ignored, so an answer cannot be changed. Raises RpcError for an invalid one.
@@ -167,7 +167,7 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 raise RpcError(INVALID_PARAMS, f'inputResponses["{key}"] does not answer its request.')
         # Only a confirmation shortens the usual wait. Other questions last as long as the task.
         if record.seconds < min(ANSWER_SECONDS, time.time() - self.updated):
-            return self.settled(error_result(f"The confirmation expired, and the call did not go on.{self._warning}"))
+            return self.end_round(error_result(f"The confirmation expired, and the call did not go on.{self._warning}"))
         asked = {key: question for key, question in record.asked.items() if key not in given}
         record = replace(record, answers=record.answers | given, asked=asked)
         return replace(self if asked else self._with_status("working"), record=record)
@@ -180,17 +180,17 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return replace(self, status=status, message=message, updated=time.time(), worker=None, record=None, poll=None)
 
 
-def id_of(ticket: str) -> str:
+def task_id_of(entry: str) -> str:
     """Return the id of the task that a queue entry refers to."""
-    return ticket.partition(":")[0]
+    return entry.partition(":")[0]
 
 
-def is_spent(ticket: str, task: Task) -> bool:
+def is_obsolete(entry: str, task: Task) -> bool:
     """Return whether a queue entry is for a round that has ended.
 
     An entry for a future round is kept, since it is added before the answer that starts that round is stored.
     """
-    return task.ended or int(ticket.partition(":")[2]) < task.turn
+    return task.ended or int(entry.partition(":")[2]) < task.round_number
 
 
 def _timestamp(seconds: float) -> str:
@@ -207,15 +207,15 @@ class TaskStore:
         self._vault = vault
         self._store = store
 
-    async def create(self, task: Task, order: TaskInput) -> None:
-        for key, value in ((f"order:{task.id}", order), (f"task:{task.id}", task)):
+    async def create(self, task: Task, task_input: TaskInput) -> None:
+        for key, value in ((f"order:{task.id}", task_input), (f"task:{task.id}", task)):
             await self._store.put(key, await self._encrypt(key, value), task.ttl)
 
-    async def task(self, id: str) -> Task | None:
+    async def load(self, id: str) -> Task | None:
         """Load a task. Returns None if it has expired, or this server lacks the key to decrypt it."""
         return await self._decrypt(key := f"task:{id}", await self._store.get(key), Task)
 
-    async def order(self, id: str) -> TaskInput | None:
+    async def load_input(self, id: str) -> TaskInput | None:
         """Load a task's input. Returns None if it has expired, was erased or cannot be decrypted."""
         return await self._decrypt(key := f"order:{id}", await self._store.get(key), TaskInput)
 
@@ -227,12 +227,12 @@ class TaskStore:
         if task.ended or not caller.upstream or (caller.expires or 0) <= (task.authorized_until or 0):
             return
         encrypted = await self._store.get(key := f"order:{task.id}")
-        if not (encrypted and (order := await self._decrypt(key, encrypted, TaskInput))):
+        if not (encrypted and (task_input := await self._decrypt(key, encrypted, TaskInput))):
             return
-        if await self._store.replace(key, encrypted, await self._encrypt(key, replace(order, caller=caller))):
+        if await self._store.replace(key, encrypted, await self._encrypt(key, replace(task_input, caller=caller))):
             await self.change(task.id, lambda latest: replace(latest, authorized_until=caller.expires))
 
-    async def holds(self, id: str) -> bool:
+    async def exists(self, id: str) -> bool:
         """Return whether a task is stored, even if this server cannot decrypt it."""
         return await self._store.get(f"task:{id}") is not None
 
