@@ -1,4 +1,4 @@
-"""What holds for any call of the API: how its reply comes back, which credential goes with it, and the rate limit."""
+"""Tests that apply to any call of the API: its result, its credentials, and the rate limit."""
 
 import json
 from typing import Any
@@ -20,7 +20,7 @@ def attempt(client: Client, call: Call) -> Any:
 
 
 def credentials_in(request: Request) -> set[str]:
-    """The variables whose credentials the request presents."""
+    """Return the variables whose credentials the request carries."""
     places = {
         "header": [f"{name}: {value}" for name, value in request.headers.items()],
         "query": request.query.split("&"),

@@ -1,4 +1,4 @@
-"""How a confirmation works. The tests in tools/ check that each tool that needs one asks for it."""
+"""Tests of the confirmation flow. The tests in tools/ check that each tool that needs one asks for it."""
 
 from typing import Any
 
@@ -57,7 +57,7 @@ def test_a_yes_without_its_state_is_asked_again(client: Client, api: Api, call: 
     api.assert_untouched()
 
 
-def test_a_client_that_cannot_ask_is_told_the_way_out(client: Client, api: Api, call: Call) -> None:
+def test_a_client_that_cannot_ask_is_told_about_mcp_confirm(client: Client, api: Api, call: Call) -> None:
     response = client.send_call(call.name, call.arguments, mirrors=call.tool.mirrors, capabilities={})
     assert response.refusal == (400, -32021)
     assert "MCP_CONFIRM=off" in response.message["error"]["message"]

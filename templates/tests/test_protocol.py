@@ -1,4 +1,4 @@
-"""The rules of MCP 2026-07-28 that hold whatever the tools are, and the 2025 handshake."""
+"""Tests of the MCP 2026-07-28 rules that apply to any server, and of the 2025 handshake."""
 
 from typing import Any
 
@@ -64,7 +64,7 @@ def test_a_header_must_repeat_the_body(client: Client, header: str, value: str |
     assert client.send("tools/call", UNKNOWN_TOOL, headers={header: value}).refusal == (400, -32020)
 
 
-def test_a_name_may_travel_in_base64(client: Client) -> None:
+def test_a_name_may_be_sent_in_base64(client: Client) -> None:
     response = client.send("tools/call", UNKNOWN_TOOL, headers={"Mcp-Name": "=?base64?bm8gc3VjaCB0b29s?="})
     assert response.refusal == (400, -32602)
 

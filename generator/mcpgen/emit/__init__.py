@@ -1,1 +1,1 @@
-"""Turn a project into files, and put those files on disk."""
+"""Render a project to files, and write them to the output folder."""

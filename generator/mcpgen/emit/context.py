@@ -1,19 +1,19 @@
-"""What templates can see."""
+"""The context that templates are rendered with."""
 
 from dataclasses import dataclass
 
 from ..model import Project
 from ..runtime import __version__
 from ..runtime.declarations import Server
-from .manual import Manual, manual
-from .modules import Module, Tag, declare, server_module, tag_modules
-from .packaging import Distribution, distribution
-from .suite import WrittenSuite, written_suite
+from .manual import Manual, build_manual
+from .modules import Module, Tag, declarations_module, server_module, tag_modules
+from .packaging import Distribution, build_distribution
+from .suite import WrittenSuite, render_suite
 
 
 @dataclass(frozen=True)
 class Context:
-    """Each field is a variable in every template."""
+    """The template context. Each field is a variable in every template."""
 
     name: str
     """The package's name."""
@@ -24,15 +24,15 @@ class Context:
     has_handlers: bool
     tags: tuple[Tag, ...]
     modules: dict[str, Module]
-    """`server`, and those of `internal`, `resources` and `prompts` that declare something."""
+    """`server`, and those of `internal`, `resources` and `prompts` that declarations_module something."""
     distribution: Distribution
     manual: Manual
     suite: WrittenSuite
 
 
-def context(project: Project) -> Context:
+def build_context(project: Project) -> Context:
     server = project.server
-    parts = [declare(part, getattr(server, part)) for part in ("internal", "resources", "prompts")]
+    parts = [declarations_module(part, getattr(server, part)) for part in ("internal", "resources", "prompts")]
     return Context(
         name=server.name,
         source=project.source,
@@ -41,7 +41,7 @@ def context(project: Project) -> Context:
         has_handlers=project.handlers is not None,
         tags=tag_modules(server.tools),
         modules={module.name: module for module in (server_module(server), *parts) if module.constants},
-        distribution=distribution(project),
-        manual=manual(server),
-        suite=written_suite(project),
+        distribution=build_distribution(project),
+        manual=build_manual(server),
+        suite=render_suite(project),
     )

@@ -1,10 +1,10 @@
-"""Make any text mean only itself in Python, TOML, JSON, Markdown or a comment."""
+"""Escape text for Python, TOML, JSON, Markdown or a comment."""
 
 import json
 import re
 import unicodedata
 
-# Spelled out, as str.isprintable() varies with the Python version and the output must not.
+# Listed, because str.isprintable() varies with the Python version and the output must not.
 _INVISIBLE = r"\x7f-\xa0\xad\u061c\u180e\u2000-\u200f\u2028-\u202f\u205f-\u206f\ufeff\ufff9-\uffff"
 _SURROGATES = r"\ud800-\udfff"
 _HIDDEN_ABOVE_ASCII = re.compile(rf"[{_INVISIBLE}{_SURROGATES}\U000e0000-\U000e007f]")
@@ -14,7 +14,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d
 
 
 def python(text: str) -> str:
-    """A string literal, in the quotes that need fewer escapes."""
+    """Return a Python string literal, in the quotes that need fewer escapes."""
     quote = "'" if text.count('"') > text.count("'") else '"'
     body = text.replace("\\", "\\\\").replace(quote, "\\" + quote)
     if not (body.isascii() and body.isprintable()):
@@ -22,45 +22,45 @@ def python(text: str) -> str:
     return quote + body + quote
 
 
-def visible_json(document: str) -> str:
-    """The same JSON document, with an escape for each character that would hide or reorder its neighbours."""
+def escape_invisible_json(document: str) -> str:
+    """Escape each character of a JSON document that is invisible or reorders its neighbours."""
     if document.isascii() and "\x7f" not in document:
         return document
     return _HIDDEN_ABOVE_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], document)
 
 
 def line(text: str) -> str:
-    """One line of visible characters, for a comment."""
+    """Collapse text to one line of visible characters, for a comment."""
     return " ".join(_HIDDEN.sub(" ", text).split())
 
 
 def toml(text: str) -> str:
-    """A basic string. TOML has no way to write a lone surrogate, so that becomes U+FFFD."""
+    """Return a TOML basic string. TOML cannot hold a lone surrogate, so that becomes U+FFFD."""
     quoted = json.dumps(re.sub(f"[{_SURROGATES}]", "\ufffd", text), ensure_ascii=False)
     return _HIDDEN.sub(lambda match: f"\\U{ord(match[0]):08x}", quoted)
 
 
 def markdown(text: str) -> str:
-    """Plain text on one line, for a heading, a paragraph or a table cell."""
+    """Escape text as one line of Markdown, for a heading, a paragraph or a table cell."""
     return _MARKUP.sub(r"\\\g<0>", line(text))
 
 
 def code(text: str) -> str:
-    """A Markdown code span for a table cell."""
+    """Return a Markdown code span that is safe in a table cell."""
     text = line(text).replace("|", r"\|")
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else text and f"`{text}`"
 
 
-def columns(text: str) -> int:
-    """How wide the text is to a formatter."""
+def display_width(text: str) -> int:
+    """Return the width of the text in columns, as a code formatter counts them."""
     if text.isascii():
         return len(text)
     unusual = _NOT_ALWAYS_ONE_COLUMN.findall(text)
-    return len(text) - len(unusual) + sum(map(_character_columns, unusual))
+    return len(text) - len(unusual) + sum(map(_character_width, unusual))
 
 
-def _character_columns(character: str) -> int:
+def _character_width(character: str) -> int:
     if unicodedata.category(character) in ("Mn", "Me", "Cf"):
         return 0
     return 2 if unicodedata.east_asian_width(character) in "WF" else 1

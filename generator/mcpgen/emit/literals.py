@@ -1,4 +1,4 @@
-"""Write JSON for people to read and diff: indented, but with whatever fits on a line kept on one."""
+"""Pretty-print values as Python literals or JSON: indented, but on one line wherever they fit."""
 
 import json
 import re
@@ -13,18 +13,17 @@ from msgspec import NODEFAULT, Struct, structs
 from ..runtime import declarations
 from ..runtime.declarations import Json
 from . import escaping
-from .escaping import columns, visible_json
+from .escaping import display_width, escape_invisible_json
 
 LINE_LENGTH = 120
 INDENT = "    "
+_JSON_INDENT = "  "
 NAMED_HINTS = {value: name for name, value in vars(declarations).items() if isinstance(value, declarations.Hints)}
 
-# A word with the blanks that follow it. One longer than any line, such as a URL, is taken in pieces.
+# A word with the whitespace after it. A word longer than a line, such as a URL, matches in pieces.
 _WORD = re.compile(r"[^ \n]{1,80}(?: {1,8}|\n{1,4})?| {1,8}|\n{1,4}")
 Substitute: TypeAlias = Callable[[str, Any], Any]
-"""Given the name and value of a declaration's field, the value or Expression to write for it."""
-
-_INDENT = "  "
+"""A function from the name and value of a declaration's field to the value or Expression to write instead."""
 
 
 @dataclass(slots=True)
@@ -39,21 +38,21 @@ class Code:
 
 @dataclass(slots=True)
 class Text:
-    """A string, which splits into adjacent literals."""
+    """A string literal, which splits into adjacent literals."""
 
     value: str
     flat: str
 
     def split(self, indent: str) -> str:
         inner = indent + INDENT
-        room = LINE_LENGTH - len(inner)
-        lines = [self.flat] if columns(self.flat) <= room else map(escaping.python, _wrap(self.value, room))
+        width = LINE_LENGTH - len(inner)
+        lines = [self.flat] if display_width(self.flat) <= width else map(escaping.python, _wrap(self.value, width))
         return "(\n" + "".join(f"{inner}{line}\n" for line in lines) + f"{indent})"
 
 
 @dataclass(slots=True)
 class Group:
-    """Brackets around items, each with a label such as `name=`. It splits into one item a line."""
+    """Bracketed items, each with a label such as `name=`. It splits into one item per line."""
 
     opening: str
     items: list[tuple[str, "Expression"]]
@@ -78,11 +77,13 @@ Expression: TypeAlias = Code | Text | Group
 
 
 def lay_out(expression: Expression, indent: str = "", before: str = "", after: str = "") -> str:
+    """Format an expression between `before` and `after`, on one line if it fits and split otherwise."""
     flat = f"{indent}{before}{expression.flat}{after}"
-    return flat if columns(flat) <= LINE_LENGTH else f"{indent}{before}{expression.split(indent)}{after}"
+    return flat if display_width(flat) <= LINE_LENGTH else f"{indent}{before}{expression.split(indent)}{after}"
 
 
 def brackets(opening: str, items: Iterable[Expression], closing: str, comma: str = ",") -> Group:
+    """Return a group of unlabelled items."""
     return Group(opening, [("", item) for item in items], closing, comma)
 
 
@@ -91,18 +92,19 @@ def _text(value: str) -> Text:
     return Text(value, escaping.python(value))
 
 
-def _unchanged(name: str, value: Any) -> Any:
+def _keep_value(name: str, value: Any) -> Any:
     return value
 
 
 class Writer:
-    """Turns values into expressions, and notes the declarations that those must import."""
+    """A converter from values to expressions, which collects the names that they must import."""
 
     def __init__(self) -> None:
         self.names: set[str] = set()
         self._parameter = cache(self._declaration)
 
-    def expression(self, value: Any, substitute: Substitute = _unchanged) -> Expression:
+    def expression(self, value: Any, substitute: Substitute = _keep_value) -> Expression:
+        """Convert a value to an expression. Raises TypeError for a value that has no literal."""
         match value:
             case str():
                 return _text(value)
@@ -111,7 +113,7 @@ class Writer:
             case Code() | Text() | Group():
                 return value
             case declarations.Parameter():
-                return self._parameter(value, _unchanged)
+                return self._parameter(value, _keep_value)
             case Struct():
                 return self._declaration(value, substitute)
             case tuple() | list():
@@ -133,22 +135,22 @@ class Writer:
         kind = type(value)
         self.names.add(kind.__name__)
         items = [
-            (label, self.expression(substitute(name, held), substitute))
+            (label, self.expression(substitute(name, field_value), substitute))
             for name, label, default in _fields(kind)
-            if (held := getattr(value, name)) != default
+            if (field_value := getattr(value, name)) != default
         ]
         return Group(f"{kind.__name__}(", items, ")")
 
 
 def literal(value: Any, indent: int = 0, before: str = "", after: str = "") -> str:
-    """The value as source, for a line `indent` spaces deep on which it stands between `before` and `after`."""
+    """Return a value as Python source, wrapped to fit between `before` and `after` at an indent of `indent` spaces."""
     text = lay_out(Writer().expression(value), " " * indent, before, after)
     return text[indent + len(before) : len(text) - len(after)]
 
 
 @cache
 def _fields(kind: type[Struct]) -> list[tuple[str, str, Any]]:
-    """Each field's name, label and default. Required fields that can be passed by position have no label."""
+    """Return each field's name, label and default. A required positional field has no label."""
     return [
         (
             each.name,
@@ -163,44 +165,44 @@ def _bytes_literal(data: bytes) -> str:
     return escaping.python(data.decode("latin-1")).encode("ascii", "backslashreplace").decode()
 
 
-def _wrap(text: str, room: int) -> Iterator[str]:
-    """Pieces that add up to the text. Each ends a line of it, or is as many words as make a literal of `room`."""
+def _wrap(text: str, width: int) -> Iterator[str]:
+    """Split text at line ends and between words, into pieces whose literals fit `width`."""
     line = ""
     for word in _WORD.findall(text):
-        if line and (line.endswith("\n") or not _fits(line + word, room)):
+        if line and (line.endswith("\n") or not _fits(line + word, width)):
             yield line
             line = ""
         line += word
     yield line
 
 
-def _fits(text: str, room: int) -> bool:
-    return columns(escaping.python(text)) <= room
+def _fits(text: str, width: int) -> bool:
+    return display_width(escaping.python(text)) <= width
 
 
 def json_document(entries: Mapping[str, Json]) -> str:
-    """An object whose entries are sorted and never on one line, so that a new one only adds lines."""
-    return visible_json(_write(dict(sorted(entries.items())), "", room=0)) + "\n"
+    """Format a JSON object with sorted keys, each on its own line, so that a new entry only adds lines."""
+    return escape_invisible_json(_format_json(dict(sorted(entries.items())), "", width=0)) + "\n"
 
 
-def _write(value: Json, indent: str, room: int) -> str:
+def _format_json(value: Json, indent: str, width: int) -> str:
     if isinstance(value, str):
         return encode_basestring(value)
     if not value or not isinstance(value, dict | list | tuple):
         return json.dumps(value)
-    inner = indent + _INDENT
-    inner_room = LINE_LENGTH - len(inner) - len(",") if indent else 0
+    inner = indent + _JSON_INDENT
+    inner_width = LINE_LENGTH - len(inner) - len(",") if indent else 0
     parts = []
     # Loops, as comprehensions would double the frames that a deeply nested schema takes.
     if isinstance(value, dict):
         opening, closing = "{}"
         for key, each in value.items():
             label = f"{encode_basestring(key)}: "
-            parts.append(label + _write(each, inner, inner_room - len(label)))
+            parts.append(label + _format_json(each, inner, inner_width - len(label)))
     else:
         opening, closing = "[]"
         for each in value:
-            parts.append(_write(each, inner, inner_room))
-    if sum(map(len, parts)) + len(", ") * len(parts) <= room:
+            parts.append(_format_json(each, inner, inner_width))
+    if sum(map(len, parts)) + len(", ") * len(parts) <= width:
         return opening + ", ".join(parts) + closing
     return f"{opening}\n{inner}" + f",\n{inner}".join(parts) + f"\n{indent}{closing}"

@@ -1,4 +1,4 @@
-"""The lock file, which says what a build wrote, so that the next can tell it from what people wrote."""
+"""The lock file, which records what a build wrote so that the next build can detect edits."""
 
 import hashlib
 import re
@@ -15,41 +15,48 @@ UNSAFE_PATH = re.compile(r"(?:^|/)\.{0,2}(?:/|\Z)|^.:|[\\\x00]")
 
 
 class _Versioned(msgspec.Struct, frozen=True):
+    """The one field that every format of the lock file has."""
+
     format: int
 
 
 class BuildOptions(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The options that shaped a server. They hold no folder, which would differ between machines."""
+    """The options of a build. They include no folder, which would differ between machines."""
 
     name: str = ""
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     overlays: tuple[str, ...] = ()
-    """Their file names."""
+    """The overlays' file names."""
     templates: tuple[str, ...] = ()
-    """Their paths within the folder of --templates."""
+    """The templates' paths within the folder of --templates."""
     manifest_templates: tuple[str, ...] = ()
+    """The same for the manifest's `templates` folder."""
 
 
 NO_OPTIONS = BuildOptions()
 
 
 class Lock(_Versioned, frozen=True, omit_defaults=True, kw_only=True):
+    """The contents of `mcpgen.lock`."""
+
     mcpgen: str = ""
     """The version that wrote the files. Empty in format 1."""
     files: dict[str, str]
     """The digest of each file, by path."""
     pending: dict[str, str] = {}
-    """What a build is putting in place. It is there only during a build, or after one that was killed."""
+    """The digests of the files being written. Present only during a build, or after one that was killed."""
     options: BuildOptions = NO_OPTIONS
 
     @classmethod
     def of(
         cls, files: dict[str, str], pending: dict[str, str] | None = None, options: BuildOptions = NO_OPTIONS
     ) -> "Lock":
+        """Create a lock in the current format."""
         return cls(_FORMAT, mcpgen=__version__, files=files, pending=pending or {}, options=options)
 
-    def vouches_for(self, path: str, digest: str) -> bool:
+    def has_digest(self, path: str, digest: str) -> bool:
+        """Return whether a build wrote, or was writing, content with this digest to this path."""
         return digest in (self.files.get(path), self.pending.get(path))
 
     def paths(self) -> set[str]:
@@ -59,16 +66,18 @@ class Lock(_Versioned, frozen=True, omit_defaults=True, kw_only=True):
         return msgspec.json.format(msgspec.json.encode(self, order="deterministic")) + b"\n"
 
 
-def with_line_feeds(data: bytes) -> bytes:
-    """Undoes a CRLF checkout. Git takes a file with a NUL in it for binary, and leaves that alone."""
+def normalize_newlines(data: bytes) -> bytes:
+    """Convert CRLF to LF. Data with a NUL byte is left alone, as git treats it as binary."""
     return data if b"\0" in data else data.replace(b"\r\n", b"\n")
 
 
 def digest(data: bytes) -> str:
-    return hashlib.sha256(with_line_feeds(data)).hexdigest()
+    """Return the SHA-256 of the data, ignoring the difference between CRLF and LF."""
+    return hashlib.sha256(normalize_newlines(data)).hexdigest()
 
 
 def read_lock(directory: Path) -> Lock:
+    """Read a folder's lock file, or return an empty lock. Raises SpecError if it is damaged or too new."""
     file = directory / LOCK
     if not file.exists():
         return Lock.of({})
@@ -76,17 +85,17 @@ def read_lock(directory: Path) -> Lock:
     try:
         if (found := msgspec.json.decode(data, type=_Versioned).format) > _FORMAT:
             message = f"a newer mcpgen wrote this lock file, in format {found}; this one reads format {_FORMAT}"
-            raise _unusable(file, message, "upgrade mcpgen")
+            raise _lock_error(file, message, "upgrade mcpgen")
         lock = msgspec.json.decode(data, type=Lock)
         if outside := sorted(filter(UNSAFE_PATH.search, lock.paths())):
             raise ValueError(f"{outside[0]!r} is not a path inside the folder")
     except (msgspec.DecodeError, ValueError) as error:
-        raise _unusable(file, f"the lock file is damaged: {error}", "restore it from version control") from None
+        raise _lock_error(file, f"the lock file is damaged: {error}", "restore it from version control") from None
     return lock
 
 
-def salvage_options(directory: Path) -> BuildOptions:
-    """The options at the end of a damaged lock file. A merge conflict is usually in the digests before them."""
+def recover_options(directory: Path) -> BuildOptions:
+    """Read the options at the end of a damaged lock file. A merge conflict is usually in the digests before them."""
     _, key, rest = (directory / LOCK).read_bytes().rpartition(b'"options":')
     try:
         return msgspec.json.decode(b"{" + key + rest, type=dict[str, BuildOptions])["options"]
@@ -94,6 +103,6 @@ def salvage_options(directory: Path) -> BuildOptions:
         return NO_OPTIONS
 
 
-def _unusable(file: Path, message: str, remedy: str) -> SpecError:
+def _lock_error(file: Path, message: str, remedy: str) -> SpecError:
     help = f"{remedy}, or build with --force to overwrite the generated files and any edits to them"
     return SpecError.at(Place(str(file)), "lock", message, help)

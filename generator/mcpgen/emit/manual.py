@@ -1,4 +1,4 @@
-"""What a server's README and .env.example say about it."""
+"""The content of a server's README and .env.example: its settings, tools and host configuration."""
 
 import re
 from collections.abc import Mapping
@@ -10,15 +10,16 @@ from ..runtime.upstream.variables import URL, Variable, is_absolute, preferred, 
 from .literals import json_document
 
 _SENTENCE_END = re.compile(r"(?<=\.)\s+(?=[A-Z])|\n")
-_LONGEST_SUMMARY = 160
+_MAX_SUMMARY = 160
 
 
 def to_set(server: Server) -> dict[str, str]:
-    """The meaning of each variable that most operators must set."""
+    """Return the description of each variable that most operators must set, by name."""
     return {each.name: each.meaning for each in variables(server) if each.required or (each.secret and each.common)}
 
 
 def stdio_configuration(server: Server, python: str, env: Mapping[str, str] | None = None) -> JsonObject:
+    """Return the MCP host configuration that starts the server over stdio."""
     entry: JsonObject = {"command": python, "args": ["-m", server.name, "--stdio"]}
     if environment := {**(env or {}), **dict.fromkeys(to_set(server), "")}:
         entry["env"] = environment
@@ -26,11 +27,14 @@ def stdio_configuration(server: Server, python: str, env: Mapping[str, str] | No
 
 
 def http_configuration(server: Server) -> JsonObject:
+    """Return the MCP host configuration that connects to a running server."""
     return {"mcpServers": {server.name: {"type": "http", "url": "http://127.0.0.1:8000/mcp"}}}
 
 
 @dataclass(frozen=True)
 class Setting:
+    """An environment variable, as the README lists it."""
+
     variable: str
     meaning: str
     default: str
@@ -39,6 +43,8 @@ class Setting:
 
 @dataclass(frozen=True)
 class ToolSummary:
+    """A tool's row in the README."""
+
     request: str
     """Such as `GET /orders/{id}`. Empty for a tool that runs a handler."""
     effect: str
@@ -47,8 +53,10 @@ class ToolSummary:
 
 @dataclass(frozen=True)
 class Manual:
+    """The `manual` variable of templates."""
+
     main_settings: tuple[Setting, ...]
-    """Where the APIs are, and their credentials."""
+    """The APIs' URLs and credentials."""
     other_settings: tuple[Setting, ...]
     tools: dict[str, ToolSummary]
     stdio_host: str
@@ -56,13 +64,13 @@ class Manual:
     http_host: str
 
 
-def manual(server: Server) -> Manual:
+def build_manual(server: Server) -> Manual:
     urls = {preferred(URL, server, api): api.base_url for api in server.apis if is_absolute(api.base_url)}
 
     def setting(variable: Variable) -> Setting:
         return Setting(variable.name, variable.meaning, urls.get(variable.name, ""), variable.required)
 
-    own = variables(server)
+    api_variables = variables(server)
     has_tasks = any(tool.task for tool in server.tools)
     general = [
         Setting(each.variable, each.meaning, server.catalog if name == "catalog" else each.default)
@@ -70,8 +78,8 @@ def manual(server: Server) -> Manual:
         if has_tasks or not name.startswith("task_")
     ]
     return Manual(
-        main_settings=tuple(setting(each) for each in own if each.common),
-        other_settings=(*general, *(setting(each) for each in own if not each.common)),
+        main_settings=tuple(setting(each) for each in api_variables if each.common),
+        other_settings=(*general, *(setting(each) for each in api_variables if not each.common)),
         tools={tool.name: _summarize(tool) for tool in server.tools},
         stdio_host=json_document(stdio_configuration(server, "/path/to/this/folder/.venv/bin/python")),
         http_host=json_document(http_configuration(server)),
@@ -83,6 +91,6 @@ def _summarize(tool: Tool) -> ToolSummary:
     effect = "reads" if tool.hints.read_only else "destructive" if tool.hints.destructive else "writes"
     notes = [effect, *["asks first"] * bool(tool.confirm), *["deprecated"] * tool.deprecated]
     summary = _SENTENCE_END.split(tool.description.strip() or tool.title, maxsplit=1)[0]
-    if len(summary) > _LONGEST_SUMMARY:
-        summary = summary[:_LONGEST_SUMMARY].rsplit(" ", 1)[0] + "…"
+    if len(summary) > _MAX_SUMMARY:
+        summary = summary[:_MAX_SUMMARY].rsplit(" ", 1)[0] + "…"
     return ToolSummary(request, ", ".join(notes), summary)

@@ -1,4 +1,4 @@
-"""Share a server's declarations out among modules, with schemas and file contents in files beside them."""
+"""Split a server's declarations into Python modules, with schemas and file contents in data files beside them."""
 
 import hashlib
 import keyword
@@ -17,55 +17,61 @@ from ..runtime.text import words
 from . import escaping
 from .literals import LINE_LENGTH, NAMED_HINTS, Code, Expression, Writer, brackets, json_document
 
-_LONGEST = 64
+_MAX_NAME_LENGTH = 64
 _WINDOWS_DEVICES = {"con", "prn", "aux", "nul", *(f"{port}{n}" for port in ("com", "lpt") for n in range(10))}
-_TAKEN_MODULES = {*keyword.kwlist, *_WINDOWS_DEVICES, "by_name"}
+_RESERVED_MODULES = {*keyword.kwlist, *_WINDOWS_DEVICES, "by_name"}
 # Linters refuse I and O, which look like digits.
-_TAKEN_CONSTANTS = {name.lower() for name in (*NAMED_HINTS.values(), "SCHEMAS", "ALL", "I", "O")}
+_RESERVED_CONSTANTS = {name.lower() for name in (*NAMED_HINTS.values(), "SCHEMAS", "ALL", "I", "O")}
 
 _SCHEMA_FIELDS = frozenset({"input", "output", "layout"})
 _SERVER_PARTS = {"tools": "operations", "internal": "internal", "resources": "resources", "prompts": "prompts"}
 
 
 def module_names(texts: Iterable[str], prefix: str) -> dict[str, str]:
-    """Names that Python can import and every file system can tell apart. `prefix` leads those that need a letter."""
-    return _distinct(texts, prefix, _TAKEN_MODULES)
+    """Map texts to module names that are unique on any file system. `prefix` is added if no letter comes first."""
+    return _unique_names(texts, prefix, _RESERVED_MODULES)
 
 
 def constant_names(texts: Iterable[str], prefix: str) -> dict[str, str]:
-    return {text: name.upper() for text, name in _distinct(texts, prefix, _TAKEN_CONSTANTS).items()}
+    """Map texts to unique constant names. `prefix` is added if no letter comes first."""
+    return {text: name.upper() for text, name in _unique_names(texts, prefix, _RESERVED_CONSTANTS).items()}
 
 
 def import_order(name: str) -> tuple[bool, list[tuple[str, int, str]]]:
-    """Sorts the names of one import as ruff does: constants first, and numbers by their size."""
+    """Return the key that sorts imported names as ruff does: constants first, and numbers by value."""
     pieces = re.findall(r"[0-9]+|.", name.lower())
     ranks = [("0", 0 if each[0] == "0" else len(each), each) if each.isdigit() else (each, 0, "") for each in pieces]
     return not name.isupper(), ranks
 
 
-def _distinct(texts: Iterable[str], prefix: str, taken: Container[str]) -> dict[str, str]:
-    """A spelling never ends in `_` or holds `__`, so the two ways out of a clash cannot cause another."""
-    spellings = {text: _spell(text, prefix) for text in texts}
-    uses = Counter(spellings.values())
+def _unique_names(texts: Iterable[str], prefix: str, reserved: Container[str]) -> dict[str, str]:
+    """Map texts to snake-case names, with a hash after a duplicate and `_` after a reserved name.
+
+    A snake-case name never ends in `_` or contains `__`, so neither suffix can cause another collision.
+    """
+    candidates = {text: _snake_case(text, prefix) for text in texts}
+    uses = Counter(candidates.values())
     names = {}
-    for text, spelling in spellings.items():
-        if uses[spelling] > 1 and text != spelling:
-            names[text] = f"{spelling}__{hashlib.sha256(ascii(text).encode()).hexdigest()[:10]}"
+    for text, candidate in candidates.items():
+        if uses[candidate] > 1 and text != candidate:
+            names[text] = f"{candidate}__{hashlib.sha256(ascii(text).encode()).hexdigest()[:10]}"
         else:
-            names[text] = f"{spelling}_" if spelling in taken else spelling
+            names[text] = f"{candidate}_" if candidate in reserved else candidate
     return names
 
 
-def _spell(text: str, prefix: str) -> str:
+def _snake_case(text: str, prefix: str) -> str:
     plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     parts = words(plain)
     if not parts or parts[0][0].isdigit():
         parts.insert(0, prefix)
-    return "_".join(parts)[:_LONGEST].rstrip("_")
+    return "_".join(parts)[:_MAX_NAME_LENGTH].rstrip("_")
 
 
 @dataclass(frozen=True)
 class Constant:
+    """A module-level constant of a generated module."""
+
     name: str
     source: str
     """The Python expression of its value."""
@@ -73,47 +79,56 @@ class Constant:
 
 @dataclass(frozen=True)
 class Module:
+    """A generated module of declarations."""
+
     name: str
     imports: str
     """The statements that import what its constants use."""
     constants: tuple[Constant, ...]
     files: Mapping[str, bytes]
-    """What it reads, by path from its own folder."""
+    """The data files that it reads, by path from its folder."""
 
 
 @dataclass(frozen=True)
 class Tag:
+    """A tag with its tools and the module that declares them."""
+
     name: str
-    """As the spec spells it. Empty for the tools that have none."""
+    """The tag as written in the spec. Empty for untagged tools."""
     tools: tuple[Tool, ...]
     module: Module
 
 
 def tag_modules(tools: Iterable[Tool]) -> tuple[Tag, ...]:
+    """Group tools by tag, with a module for each tag."""
     tagged = defaultdict(list)
     for tool in tools:
         tagged[tool.tag].append(tool)
     names = module_names(tagged, "tools")
     return tuple(
-        Tag(tag, tuple(tagged[tag]), declare(names[tag], tagged[tag], runtime=".._runtime"))
+        Tag(tag, tuple(tagged[tag]), declarations_module(names[tag], tagged[tag], runtime=".._runtime"))
         for tag in sorted(tagged, key=lambda tag: import_order(names[tag]))
     )
 
 
-def declare(name: str, declarations: Sequence[Tool | Resource | Prompt], runtime: str = "._runtime") -> Module:
-    """A module with a constant for each declaration."""
+def declarations_module(
+    name: str, declarations: Sequence[Tool | Resource | Prompt], runtime: str = "._runtime"
+) -> Module:
+    """Build a module with a constant for each declaration."""
     owners = [each.name for each in declarations]
     names = constant_names(owners, "item")
-    writer, aside = Writer(), _Aside(owners)
-    sources = [writer.expression(each, partial(aside.substitute, each.name)).split("") for each in declarations]
-    files = aside.files | ({f"{name}.json": json_document(aside.schemas).encode()} if aside.schemas else {})
-    imports = {f"{runtime}.declarations": writer.names, f"{runtime}.loading": aside.loaders}
+    writer, data_files = Writer(), _DataFiles(owners)
+    sources = [writer.expression(each, partial(data_files.substitute, each.name)).split("") for each in declarations]
+    files = data_files.files | (
+        {f"{name}.json": json_document(data_files.schemas).encode()} if data_files.schemas else {}
+    )
+    imports = {f"{runtime}.declarations": writer.names, f"{runtime}.loading": data_files.loaders}
     constants = (Constant(names[owner], source) for owner, source in zip(owners, sources, strict=True))
     return Module(name, _import_statements(imports), tuple(constants), files)
 
 
 def server_module(server: Server) -> Module:
-    """The module that puts the others together."""
+    """Build `server.py`, which combines the other modules into `SERVER`."""
     parts = {field: module for field, module in _SERVER_PARTS.items() if getattr(server, field)}
     changes = {field: Code(f"{module}.ALL") for field, module in parts.items()}
     files = {}
@@ -130,8 +145,8 @@ def server_module(server: Server) -> Module:
     return Module("server", _import_statements(imports), (Constant("SERVER", source),), files)
 
 
-class _Aside:
-    """Takes what reads badly as Python out of declarations, and leaves the code that loads it."""
+class _DataFiles:
+    """The schemas and file contents that are moved out of a module's declarations, to be loaded at import."""
 
     def __init__(self, owners: list[str]) -> None:
         self.schemas: dict[str, Schema] = {}
@@ -140,6 +155,7 @@ class _Aside:
         self._owners = owners
 
     def substitute(self, owner: str, field: str, value: Any) -> Any:
+        """Replace a schema or a file's content with the code that loads it."""
         if field in _SCHEMA_FIELDS:
             return self._schema(f"{owner}.{field}", value)
         return self._file(owner, value) if isinstance(value, File) else value

@@ -1,4 +1,4 @@
-"""What a server's pyproject.toml says. Requirements come from mcpgen's own, so that each version is written once."""
+"""The metadata of a server's pyproject.toml. Requirements come from mcpgen's own, so each is written once."""
 
 import re
 import tomllib
@@ -10,14 +10,15 @@ from pathlib import Path
 from ..model import Project
 
 _PACKAGE = Path(__file__).parents[1]
-_HOME = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parents[1]
+# A wheel has these files inside the package, and a checkout has them at its root.
+_DATA_ROOT = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parents[1]
 
 RUNTIME = _PACKAGE / "runtime"
-TEMPLATES = _HOME / "templates"
-PYPROJECT = _HOME / "pyproject.toml"
-LICENSE = _HOME / "LICENSE"
+TEMPLATES = _DATA_ROOT / "templates"
+PYPROJECT = _DATA_ROOT / "pyproject.toml"
+LICENSE = _DATA_ROOT / "LICENSE"
 
-_RUNTIME = {
+_RUNTIME_PACKAGES = {
     "cryptography",
     "fastapi",
     "httptools",
@@ -29,48 +30,50 @@ _RUNTIME = {
     "uvicorn",
     "uvloop",
 }
-_WITH_TASKS = {"huey"}
+_TASK_PACKAGES = {"huey"}
 _CHECKERS = {"mypy", "ruff", "types-jmespath"}
 
 
 @dataclass(frozen=True)
 class Distribution:
+    """The `distribution` variable of templates: a server's packaging metadata."""
+
     name: str
-    """Also the name of its command."""
+    """The name of the distribution and of its command."""
     version: str
     python: str
     dependencies: tuple[str, ...]
     extras: Mapping[str, tuple[str, ...]]
     development: tuple[str, ...]
-    """The linter and the type checker, and the extras, whose imports the type checker follows."""
+    """The `dev` group: the linter, the type checker, and the extras, whose imports the type checker follows."""
 
 
-def distribution(project: Project) -> Distribution:
-    own = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))
-    server, metadata = project.server, own["project"]
-    used = _RUNTIME | _WITH_TASKS if any(tool.task for tool in server.tools) else _RUNTIME
+def build_distribution(project: Project) -> Distribution:
+    pyproject = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))
+    server, metadata = project.server, pyproject["project"]
+    used = _RUNTIME_PACKAGES | _TASK_PACKAGES if any(tool.task for tool in server.tools) else _RUNTIME_PACKAGES
     extras = {name: tuple(needs) for name, needs in metadata["optional-dependencies"].items() if name != "all"}
-    checkers = _among(own["dependency-groups"]["dev"], _CHECKERS)
+    checkers = _select_requirements(pyproject["dependency-groups"]["dev"], _CHECKERS)
     return Distribution(
         name=_distribution_name(server.name),
-        version=_release(server.version),
+        version=_package_version(server.version),
         python=metadata["requires-python"],
-        dependencies=(*_among(metadata["dependencies"], used), *project.dependencies),
+        dependencies=(*_select_requirements(metadata["dependencies"], used), *project.dependencies),
         extras=extras,
         development=tuple(sorted(chain(checkers, *extras.values()))),
     )
 
 
 def _distribution_name(package: str) -> str:
-    """The suffix keeps it apart from the API's own client library and command."""
+    """Return `NAME-mcp`. The suffix avoids a collision with the API's own client library and command."""
     return "-".join([*re.findall(r"[a-z0-9]+", package.removesuffix("_mcp").lower()), "mcp"])
 
 
-def _release(version: str) -> str:
-    """An API's version is any text, and a package's is not: `v2` gives 2, and `2022-11-28` gives 2022.11.28."""
+def _package_version(version: str) -> str:
+    """Convert an API's version to a package version: `v2` to 2, and `2022-11-28` to 2022.11.28."""
     numbers = re.search(r"[0-9]{1,18}(?:[.-][0-9]{1,18})*", version)
     return ".".join(str(int(number)) for number in re.split("[.-]", numbers[0])) if numbers else "0"
 
 
-def _among(requirements: Iterable[str], names: set[str]) -> tuple[str, ...]:
+def _select_requirements(requirements: Iterable[str], names: set[str]) -> tuple[str, ...]:
     return tuple(each for each in requirements if re.split(r"[^\w.-]", each)[0] in names)

@@ -1,4 +1,4 @@
-"""Every file of a server, from its project."""
+"""Render every file of a server: its templates, the runtime, and the handlers module with its imports rewritten."""
 
 import ast
 import re
@@ -13,22 +13,41 @@ from typing import TypeAlias, TypeGuard
 from ..diagnostics import Place, SpecError
 from ..model import Project
 from ..runtime.declarations import File
-from .context import context
-from .lock import with_line_feeds
+from .context import build_context
+from .lock import normalize_newlines
 from .packaging import LICENSE, RUNTIME
 from .templates import files_under, render_templates
 
 _RUNTIME = "mcpgen.runtime"
-_Mention: TypeAlias = ast.Import | ast.ImportFrom | ast.Attribute
+_Reference: TypeAlias = ast.Import | ast.ImportFrom | ast.Attribute
+
+
+def render(project: Project, templates: Path | None = None) -> dict[str, bytes]:
+    """Render a project to file contents, by POSIX path. `templates` overrides the manifest's and the built-in ones."""
+    context = build_context(project)
+    runtime = files_under(RUNTIME) | {"LICENSE": LICENSE}
+    package = {f"_runtime/{path}": normalize_newlines(file.read_bytes()) for path, file in runtime.items()}
+    for module in context.modules.values():
+        package.update(module.files)
+    for tag in context.tags:
+        package.update({f"operations/{path}": data for path, data in tag.module.files.items()})
+    if project.handlers:
+        package["handlers.py"] = relocate_imports(project.handlers)
+    files = {f"{context.name}/{path}": data for path, data in package.items()}
+    folders = [folder for folder in (project.templates, templates) if folder]
+    return dict(sorted((files | render_templates(context, folders)).items()))
 
 
 def relocate_imports(handlers: File) -> bytes:
-    """Every statement keeps its line, so that a traceback leads to the right one in the author's file."""
+    """Rewrite a handlers module's imports of `mcpgen.runtime` as imports of `._runtime`.
+
+    Every statement keeps its line number, so that a traceback matches the author's file.
+    """
     encoding, text, tree = _parse(handlers)
     # The parser counts lines from 1, and columns in bytes of UTF-8.
     source = bytearray(text.encode())
     starts = [0, 0, *accumulate(map(len, source.splitlines(keepends=True)))]
-    for node in sorted(filter(_names_mcpgen, ast.walk(tree)), key=_position, reverse=True):
+    for node in sorted(filter(_refers_to_mcpgen, ast.walk(tree)), key=_position, reverse=True):
         span = slice(starts[node.lineno] + node.col_offset, starts[node.end_lineno or 0] + (node.end_col_offset or 0))
         old = source[span].decode()
         new = _rewrite(node, old, handlers)
@@ -45,10 +64,10 @@ def _parse(handlers: File) -> tuple[str, str, ast.Module]:
     except (SyntaxError, ValueError) as error:
         position = (getattr(error, "lineno", None) or 1, getattr(error, "offset", None) or 1)
         message = f"the handlers module is not valid Python: {getattr(error, 'msg', error)}"
-        raise _refusal(handlers, position, message, "correct it and build again") from None
+        raise _handlers_error(handlers, position, message, "correct it and build again") from None
 
 
-def _names_mcpgen(node: ast.AST) -> TypeGuard[_Mention]:
+def _refers_to_mcpgen(node: ast.AST) -> TypeGuard[_Reference]:
     match node:
         case ast.ImportFrom(module=str(module), level=0):
             return is_within(module, "mcpgen")
@@ -59,7 +78,7 @@ def _names_mcpgen(node: ast.AST) -> TypeGuard[_Mention]:
     return False
 
 
-def _rewrite(node: _Mention, old: str, handlers: File) -> str:
+def _rewrite(node: _Reference, old: str, handlers: File) -> str:
     match node:
         case ast.ImportFrom(module=str(module)) if is_within(module, _RUNTIME):
             imported = re.split(r"\bimport\b", old, maxsplit=1)[1]
@@ -72,7 +91,7 @@ def _rewrite(node: _Mention, old: str, handlers: File) -> str:
     return "_runtime"
 
 
-def _statements(aliases: list[ast.alias], node: _Mention, handlers: File) -> str:
+def _statements(aliases: list[ast.alias], node: _Reference, handlers: File) -> str:
     statements = []
     for alias in aliases:
         if not is_within(alias.name, "mcpgen"):
@@ -81,7 +100,7 @@ def _statements(aliases: list[ast.alias], node: _Mention, handlers: File) -> str
             statements.extend(_runtime_import(alias))
         else:
             message = f"the handlers module imports {alias.name}, but a server runs without mcpgen"
-            raise _refusal(handlers, _position(node), message, f"import from {_RUNTIME}.handler")
+            raise _handlers_error(handlers, _position(node), message, f"import from {_RUNTIME}.handler")
     return "; ".join(statements)
 
 
@@ -97,6 +116,7 @@ def _runtime_import(alias: ast.alias) -> Iterator[str]:
 
 
 def is_within(module: str, package: str) -> bool:
+    """Return whether `module` is `package` or one of its submodules."""
     return f"{module}.".startswith(f"{package}.")
 
 
@@ -104,25 +124,9 @@ def _relative(module: str) -> str:
     return "._runtime" + module.removeprefix(_RUNTIME)
 
 
-def _position(node: _Mention) -> tuple[int, int]:
+def _position(node: _Reference) -> tuple[int, int]:
     return node.lineno, node.col_offset + 1
 
 
-def _refusal(handlers: File, position: tuple[int, int], message: str, help: str) -> SpecError:
+def _handlers_error(handlers: File, position: tuple[int, int], message: str, help: str) -> SpecError:
     return SpecError.at(Place(handlers.name, locate=lambda: position), "handlers", message, help)
-
-
-def render(project: Project, templates: Path | None = None) -> dict[str, bytes]:
-    """By POSIX path from the output folder. `templates` overrides the manifest's and the built-in ones."""
-    view = context(project)
-    runtime = files_under(RUNTIME) | {"LICENSE": LICENSE}
-    package = {f"_runtime/{path}": with_line_feeds(file.read_bytes()) for path, file in runtime.items()}
-    for module in view.modules.values():
-        package.update(module.files)
-    for tag in view.tags:
-        package.update({f"operations/{path}": data for path, data in tag.module.files.items()})
-    if project.handlers:
-        package["handlers.py"] = relocate_imports(project.handlers)
-    files = {f"{view.name}/{path}": data for path, data in package.items()}
-    folders = [folder for folder in (project.templates, templates) if folder]
-    return dict(sorted((files | render_templates(view, folders)).items()))

@@ -1,4 +1,4 @@
-"""Write a planned suite as Python and JSON."""
+"""Render a planned test suite as Python and JSON."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from ..model import Project
 from ..runtime.declarations import JsonObject
 from ..testgen.expected_requests import Step, Test
 from ..testgen.plan import Tests, plan_suite
-from .escaping import visible_json
+from .escaping import escape_invisible_json
 from .literals import INDENT, Code, Group, Writer, brackets, lay_out
 from .modules import module_names
 
@@ -19,15 +19,19 @@ _FIXTURES = {"api": "Api", "client": "Client"}
 
 @dataclass(frozen=True)
 class TestModule:
+    """The source of a generated test module."""
+
     imports: str
     functions: tuple[str, ...]
-    """The source of each."""
+    """The source of each test function."""
 
 
 @dataclass(frozen=True)
 class WrittenSuite:
+    """The `suite` variable of templates: the generated tests as source text."""
+
     tags: Mapping[str, TestModule]
-    """By the tag's name."""
+    """The test module of each tag, by the tag's name."""
     resources: TestModule
     prompts: TestModule
     expected: str
@@ -36,7 +40,8 @@ class WrittenSuite:
     """The text of tests/live.json."""
 
 
-def written_suite(project: Project) -> WrittenSuite:
+def render_suite(project: Project) -> WrittenSuite:
+    """Plan a project's tests and render them."""
     suite = plan_suite(project)
     tagged: dict[str, dict[str, tuple[Test, ...]]] = {}
     for tool in project.server.tools:
@@ -45,23 +50,23 @@ def written_suite(project: Project) -> WrittenSuite:
         tags={tag: _module(tests, "..support") for tag, tests in tagged.items()},
         resources=_module(suite.resources, ".support"),
         prompts=_module(suite.prompts, ".support"),
-        expected=visible_json(_json_lines(suite.expected, ("credentials", "tools"))) + "\n",
-        live=visible_json(_json_lines(suite.live)) + "\n",
+        expected=escape_invisible_json(_json_lines(suite.expected, ("credentials", "tools"))) + "\n",
+        live=escape_invisible_json(_json_lines(suite.live)) + "\n",
     )
 
 
 def _module(tests: Tests, support: str) -> TestModule:
-    stems, every = module_names(tests, "the"), [test for own in tests.values() for test in own]
-    fixtures = {fixture for test in every for fixture in _fixtures(test)}
-    needs_pytest = any(test.skip or (test.steps and not _fixtures(test)) for test in every)
+    stems, all_tests = module_names(tests, "the"), [test for group in tests.values() for test in group]
+    fixtures = {fixture for test in all_tests for fixture in _fixtures(test)}
+    needs_pytest = any(test.skip or (test.steps and not _fixtures(test)) for test in all_tests)
     imports = ["import pytest"] if needs_pytest else []
     imports += ["\n".join(f"from {support}.{name} import {_FIXTURES[name]}" for name in sorted(fixtures))]
-    functions = (_function(stems[subject], test) for subject, own in tests.items() for test in own)
+    functions = (_function(stems[subject], test) for subject, group in tests.items() for test in group)
     return TestModule("\n\n".join(filter(None, imports)), tuple(functions))
 
 
 def _fixtures(test: Test) -> list[str]:
-    """A client's assertions look at the API too, whose fixture clears it."""
+    """Return the fixtures that a test needs. `client` always comes with `api`, which resets the recorded requests."""
     return ["client", "api"] if any(not each.function.startswith("pytest.") for each in test.steps) else []
 
 
@@ -79,15 +84,15 @@ def _statements(step: Step) -> Iterable[str]:
     call = Group(f"{step.function}(", items, ")")
     if step.gives is UNSET:
         return [lay_out(call, INDENT)]
-    # The comparison is no expression of the writer's, so each side gets a statement that it can split.
+    # The writer cannot split a comparison across lines, so each side gets its own statement.
     expected = lay_out(expression(step.gives), INDENT, "expected: object = ")
     return [lay_out(call, INDENT, "result = "), expected, f"{INDENT}assert result == expected"]
 
 
-def _json_lines(entries: JsonObject, opened: tuple[str, ...] = (), indent: str = "") -> str:
-    """An object with a line for each entry, so that a new tool adds one. The `opened` entries are written so too."""
+def _json_lines(entries: JsonObject, expanded: tuple[str, ...] = (), indent: str = "") -> str:
+    """Format an object with one entry per line, so that a new tool adds one line. `expanded` entries nest likewise."""
     lines = [
-        f"{indent}  {_one_line(key)}: {_json_lines(value, (), indent + '  ') if key in opened else _one_line(value)}"
+        f"{indent}  {_one_line(key)}: {_json_lines(value, (), indent + '  ') if key in expanded else _one_line(value)}"
         for key, value in entries.items()
     ]
     return "{\n" + ",\n".join(lines) + f"\n{indent}}}" if lines else "{}"
