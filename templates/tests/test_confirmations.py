@@ -6,7 +6,7 @@ import pytest
 
 from .support.api import Api
 from .support.client import Client, Start, answer, question_of
-from .support.expected import Call, some
+from .support.expected import EXPECTED, Call, some
 
 pytestmark = pytest.mark.parametrize(**some(lambda tool: tool.confirms))
 
@@ -25,6 +25,11 @@ def test_the_question_shows_the_request_that_follows(client: Client, api: Api, c
     assert not retry(client, call, answer(asked))["result"].get("isError")
     (request,) = api.requests
     assert f"{request.method} {api.url}{request.path}" in question_of(asked)
+
+
+def test_the_question_shows_no_credential(call: Call, asked: Any) -> None:
+    secrets = [each.value.rpartition(":")[2] for each in EXPECTED.credentials.values()]
+    assert [secret for secret in secrets if secret in question_of(asked)] == []
 
 
 @pytest.mark.parametrize("action", ["decline", "cancel", "accept"], ids=["declined", "cancelled", "answered no"])

@@ -49,6 +49,7 @@ def test_a_notification_gets_no_response(client: Client) -> None:
         pytest.param([LIST], -32600, id="batch"),
         pytest.param(LIST | {"id": None}, -32600, id="null id"),
         pytest.param(LIST | {"jsonrpc": "1.0"}, -32600, id="not JSON-RPC 2.0"),
+        pytest.param(LIST | {"params": [1]}, -32602, id="params not an object"),
         pytest.param(LIST | {"params": {}}, -32602, id="no _meta"),
         pytest.param(LIST | {"params": {"_meta": {f"{PREFIX}protocolVersion": VERSION}}}, -32602, id="no capabilities"),
         pytest.param(envelope("tools/list", {"cursor": "never issued"}), -32602, id="unknown cursor"),

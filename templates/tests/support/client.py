@@ -78,11 +78,13 @@ class Client:
     def __init__(self, app: App, api: Api) -> None:
         self._app = app
         self._api = api
+        self.headers = dict(HEADERS)
+        """Headers sent with every request."""
 
     def post(self, body: Any, headers: Headers, *, method: str = "POST", peer: str = "127.0.0.1") -> Response:
         """Send any body to /mcp: bytes as they are, anything else as JSON. A header set to None is omitted."""
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
-        merged = {**_DEFAULT_HEADERS, "Content-Length": str(len(data)), **HEADERS, **headers}
+        merged = {**_DEFAULT_HEADERS, "Content-Length": str(len(data)), **self.headers, **headers}
         return self._app.send(method, {name: text for name, text in merged.items() if text is not None}, data, peer)
 
     def send(
