@@ -7,7 +7,7 @@ from math import ceil
 
 import msgspec
 
-from .diagnostics import counted
+from .diagnostics import format_count
 from .runtime.caller import LOCAL
 from .runtime.catalog.catalog import Catalog, Kind
 from .runtime.catalog.definition import DESCRIBE, Describer
@@ -79,12 +79,16 @@ def catalog_cost(server: Server, choice: str | None = None) -> CatalogCost:
 
 def render_cost(cost: CatalogCost, rows: int = 8) -> str:
     """The totals, bars for the `rows` heaviest tags and tools, and the warnings."""
-    lines = [f"Catalog: {cost.kind}, {counted(cost.listed, 'tool')} listed, about {cost.served_tokens:,} tokens"]
+    lines = [f"Catalog: {cost.kind}, {format_count(cost.listed, 'tool')} listed, about {cost.served_tokens:,} tokens"]
     if cost.kind == "search":
-        lines.append(f"Listing all {counted(len(cost.tools), 'tool')} would take about {cost.full_tokens:,}")
+        lines.append(f"Listing all {format_count(len(cost.tools), 'tool')} would take about {cost.full_tokens:,}")
     if len(cost.tags) > 1:
         shown, rest = cost.tags[:rows], cost.tags[rows:]
-        lines += ["", "Tokens by tag", *_bars([(tag.name, tag.tokens, counted(tag.tools, "tool")) for tag in shown])]
+        lines += [
+            "",
+            "Tokens by tag",
+            *_bars([(tag.name, tag.tokens, format_count(tag.tools, "tool")) for tag in shown]),
+        ]
         lines += [f"  and {len(rest):,} more, with {sum(tag.tokens for tag in rest):,}"] if rest else []
     if len(cost.tools) > 1:
         heaviest = [(tool.name, tool.tokens, "shortened" if tool.shortened else "") for tool in cost.tools[:rows]]
@@ -109,7 +113,7 @@ def _by_tag(tools: Sequence[ToolCost]) -> tuple[TagCost, ...]:
 def _warnings(kind: Kind, listed: int, tokens: int) -> Iterator[str]:
     way_out = "select fewer operations or set MCP_CATALOG=search" if kind == "full" else "name fewer in the manifest"
     if passed := [f"{host} ({limit})" for host, limit in _HOST_LIMITS if listed > limit]:
-        yield f"{counted(listed, 'tool')} are more than the limit of {' and '.join(passed)}; {way_out}"
+        yield f"{format_count(listed, 'tool')} are more than the limit of {' and '.join(passed)}; {way_out}"
     if tokens > _CROWDED:
         yield f"a host that loads every tool spends about {tokens:,} tokens on them in each request; {way_out}"
 

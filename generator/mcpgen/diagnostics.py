@@ -119,7 +119,7 @@ BUILD_LIMITS = CHECK_LIMITS | {Severity.REPAIRED: 1, Severity.WARNING: 1}
 """How many findings of each code the other commands show."""
 
 
-def counted(number: int, noun: str) -> str:
+def format_count(number: int, noun: str) -> str:
     """Format a number with its noun, such as "1 tool" or "1,200 tools"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -127,7 +127,7 @@ def counted(number: int, noun: str) -> str:
 def format_totals(findings: Iterable[Finding]) -> str:
     """Format the number of findings of each severity, such as "1 error, 2 warnings"."""
     counts = Counter(finding.severity for finding in findings)
-    return ", ".join(counted(counts[each], noun) for each, noun in _NOUNS.items() if counts[each]) or "no findings"
+    return ", ".join(format_count(counts[each], noun) for each, noun in _NOUNS.items() if counts[each]) or "no findings"
 
 
 def format_findings(findings: Iterable[Finding], limits: Mapping[Severity, int] | None = CHECK_LIMITS) -> str:
@@ -139,7 +139,7 @@ def format_findings(findings: Iterable[Finding], limits: Mapping[Severity, int] 
     for group in reversed(_group(findings)):
         first = group[0]
         examples = group[: limits[first.severity]] if limits else group
-        lines = [f"{first.code}: {counted(len(group), _NOUNS[first.severity])}"] if len(group) > 1 else []
+        lines = [f"{first.code}: {format_count(len(group), _NOUNS[first.severity])}"] if len(group) > 1 else []
         lines += map(str, examples)
         lines += [f"... and {len(group) - len(examples):,} more"] if len(group) > len(examples) else []
         paragraphs.append("\n".join(lines) + "\n")

@@ -14,7 +14,7 @@ from .runtime.declarations import File, Json, JsonObject, Server, Tool
 
 
 @dataclass(frozen=True)
-class Origin:
+class OperationSource:
     """The location of an operation in its OpenAPI document."""
 
     root: Node
@@ -95,7 +95,7 @@ class Mismatch(NamedTuple):
     message: str
 
 
-class Read(NamedTuple):
+class ValueUsage(NamedTuple):
     """A use of a response value by an expression or a handler."""
 
     value: ValueType
@@ -105,7 +105,7 @@ class Read(NamedTuple):
     """With `whole`, the only fields that can be in use."""
 
 
-class Call(NamedTuple):
+class CallUsage(NamedTuple):
     """A call that a manifest entry makes to a tool."""
 
     tool: Tool
@@ -125,9 +125,9 @@ class Usage:
 
     Keyed by the manifest key and the message to report if a later document no longer confirms it.
     """
-    reads: dict[tuple[str, str], Read] = field(default_factory=dict)
+    reads: dict[tuple[str, str], ValueUsage] = field(default_factory=dict)
     """The response values used, keyed by the manifest key and by the expression and field."""
-    calls: list[Call] = field(default_factory=list)
+    calls: list[CallUsage] = field(default_factory=list)
     reply: ValueType = UNKNOWN
     """The type of the response that `pick` is applied to."""
 
@@ -145,7 +145,7 @@ class Project:
     """The spec's file name, without folders."""
     inputs: tuple[str, ...] = ()
     """The URI of every file that was read."""
-    origins: Mapping[str, Origin] = field(default_factory=dict)
+    origins: Mapping[str, OperationSource] = field(default_factory=dict)
     """The source operation of each tool that comes from an OpenAPI document, by tool name."""
     from_manifest: bool = False
     examples: tuple[Example, ...] = ()

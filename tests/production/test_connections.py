@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from mcpgen.runtime.server import limits, stdio
+from mcpgen.runtime.server import body_budget, stdio
 from support.client import Client, envelope, mirrored_headers
 from support.pets import with_handlers
 from support.servers import free_port, listening, wait_for
@@ -19,12 +19,10 @@ from support.upstream import Answer
 HEAD = b"POST /mcp HTTP/1.1\r\nHost: localhost\r\n"
 CHUNKED = HEAD + b"Transfer-Encoding: chunked\r\n\r\n"
 PROBE = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
-OUTER = """
-from fastapi import FastAPI, Response, WebSocket
-from api.app import app as mcp
+WITH_ROUTES = """
+from fastapi import Response, WebSocket
+from api.app import app
 
-app = FastAPI()
-app.include_router(mcp.router)
 app.get("/large")(lambda: Response(bytes(30 << 20)))
 
 
@@ -37,9 +35,9 @@ async def echo(socket: WebSocket):
 
 @pytest.fixture(scope="module")
 def folder(depot, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("outer")
+    folder = tmp_path_factory.mktemp("routes")
     (folder / "api").symlink_to(depot / "api")
-    (folder / "outer.py").write_text(OUTER)
+    (folder / "routes.py").write_text(WITH_ROUTES)
     return folder
 
 
@@ -50,7 +48,7 @@ def run(folder, *command, timeout="1s"):
     )
 
 
-@pytest.fixture(scope="module", params=[["api"], ["uvicorn", "api.app:app"], ["uvicorn", "outer:app"]], ids=" ".join)
+@pytest.fixture(scope="module", params=[["api"], ["uvicorn", "api.app:app"]], ids=" ".join)
 def server(request, folder):
     with run(folder, *request.param) as server:
         yield server
@@ -127,7 +125,7 @@ def test_a_response_that_nobody_reads_is_dropped_and_a_websocket_outlasts_the_ti
     upgrade = b"Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: %b==" % (
         b"A" * 22
     )
-    with run(folder, "uvicorn", "outer:app") as server, connect(server) as websocket, connect(server) as idle:
+    with run(folder, "uvicorn", "routes:app") as server, connect(server) as websocket, connect(server) as idle:
         websocket.sendall(b"GET /echo HTTP/1.1\r\nHost: localhost\r\n%b\r\n\r\n" % upgrade)
         assert websocket.recv(4096).startswith(b"HTTP/1.1 101")
         idle.sendall(PROBE.replace(b"healthz", b"large"))
@@ -137,7 +135,7 @@ def test_a_response_that_nobody_reads_is_dropped_and_a_websocket_outlasts_the_ti
 
 
 def test_unread_responses_past_the_budget_are_dropped_early(folder):
-    with run(folder, "uvicorn", "outer:app", timeout="1h") as server:
+    with run(folder, "uvicorn", "routes:app", timeout="1h") as server:
         connections = [connect(server) for _ in range(8)]
         for each in connections:
             each.sendall(PROBE.replace(b"healthz", b"large"))
@@ -148,7 +146,7 @@ def test_unread_responses_past_the_budget_are_dropped_early(folder):
 
 
 def test_large_bodies_wait_for_memory_and_small_ones_do_not(start, upstream, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BUFFERED", 1)
+    monkeypatch.setattr(body_budget, "MAX_BUFFERED", 1)
     client, release, large = start(MCP_REQUEST_TIMEOUT="1s"), threading.Event(), {"name": "x" * 1_000_000}
     upstream.answer = lambda seen: Answer() if seen.method == "GET" else release.wait(30) and Answer()
     with ThreadPoolExecutor() as pool:

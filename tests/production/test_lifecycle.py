@@ -1,6 +1,5 @@
 import asyncio
 import json
-import resource
 import signal
 import socket
 import subprocess
@@ -23,14 +22,23 @@ from support.upstream import Answer
 ITEM = {"id": 7}
 REMOVE = message_2025("tools/call", name="remove_item", arguments=ITEM)
 HOST_APP = """
-import resource, sys, uvicorn
+import signal, sys, uvicorn
 from fastapi import FastAPI
 from api.app import app
 
-resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 host = FastAPI()
+
+@host.get("/host")
+async def state():
+    config = server.config
+    own = [signal.getsignal(signal.SIGTERM), signal.getsignal(signal.SIGINT)] == [server.handle_exit] * 2
+    raw = getattr(sys.stderr.buffer, "raw", sys.stderr.buffer)
+    plain = config.http_protocol_class.__module__.startswith("uvicorn") and "write" not in vars(raw)
+    return {"status": own and plain and config.timeout_graceful_shutdown is None}
+
 host.mount("/", app)
-uvicorn.run(host, port=int(sys.argv[1]))
+server = uvicorn.Server(uvicorn.Config(host, port=int(sys.argv[1]), timeout_lame_duck=2))
+server.run()
 """
 COMMANDS = {
     "module": ["-m", "api", "--port"],
@@ -65,8 +73,6 @@ def test_sigterm_closes_the_port_and_drops_nothing(way, depot, env, upstream):
         for _ in range(4):
             answer = accept(client.call("remove_item", ITEM), confirm=True)
             assert [client.try_call("remove_item", ITEM, **answer).status for _ in range(2)] == [200, 400]
-        if way == "mounted" and sys.platform == "linux":
-            assert resource.prlimit(server.child.pid, resource.RLIMIT_NOFILE)[0] > 256
 
         upstream.answer = answer_late
         with listen(client) as listener, connect(server) as idle, ThreadPoolExecutor() as pool:
@@ -78,12 +84,33 @@ def test_sigterm_closes_the_port_and_drops_nothing(way, depot, env, upstream):
             wait_for(lambda: len(upstream.requests) == 6, "the call and the task")
             server.child.terminate()
             assert next(stream)["result"]["resultType"] == "complete"
+            if way in ("mounted", "included"):
+                with connect(server) as late:
+                    assert get(late, "/readyz")[:2] == (503, "draining")
             wait_for(lambda: not accepts(port), "the port to close")
-            assert get(idle, "/readyz")[:2] == (503, "draining")
+            if way not in ("mounted", "included"):
+                assert get(idle, "/readyz")[:2] == (503, "draining")
             release.set()
             assert call.result()["structuredContent"] == {"ok": True}
         assert server.child.wait(30) == (0 if way in ("module", "workers") else -signal.SIGTERM)
         assert "Traceback" not in server.log and '"tool":"export_orders","outcome":"ok"' in server.log
+
+
+@pytest.mark.parametrize("way", ["mounted", "included"])
+def test_a_host_keeps_its_signals_its_port_and_its_protocol(way, depot, env):
+    port = free_port()
+    with listening(
+        [sys.executable, *COMMANDS[way], port], port, cwd=depot, env=env | {"MCP_DRAIN_DELAY": "1h"}
+    ) as server:
+        with listen(Client(server.url)) as listener:
+            stream = events(listener.getresponse())
+            next(stream)
+            server.child.terminate()
+            assert next(stream)["result"]["resultType"] == "complete"
+        # The host's own lame duck period still takes new connections.
+        with connect(server) as late:
+            assert get(late, "/host")[:2] == (200, True)
+        assert server.child.wait(30) == -signal.SIGTERM
 
 
 def test_a_waiting_2025_question_keeps_the_port_open_and_a_hung_call_is_cut_off(depot, env, upstream):

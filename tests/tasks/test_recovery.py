@@ -198,7 +198,7 @@ def test_tasks_get_only_what_is_left_of_the_drain_timeout(replica):
     apps, drained = [], threading.Event()
 
     async def nap(ctx):
-        apps[0].service.wind_down(spent=60)
+        apps[0].service.begin_shutdown(elapsed=60)
         drained.set()
         await asyncio.sleep(20)
 

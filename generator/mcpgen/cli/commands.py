@@ -16,8 +16,8 @@ from .. import diagnostics
 from ..compiler import Build, Check, Options, build, check, diff, drift
 from ..contract_diff.changes import FORMATS
 from ..cost import catalog_cost, render_cost
-from ..diagnostics import Findings, Place, counted, format_totals
-from ..emit.manual import stdio_configuration, to_set
+from ..diagnostics import Findings, Place, format_count, format_totals
+from ..emit.manual import stdio_configuration, variables_to_set
 from ..emit.output import create_file
 from ..emit.templates import builtin_templates, copy_template
 from ..loader.input_limits import deep_recursion
@@ -52,7 +52,7 @@ def run_build(arguments: Namespace) -> int:
 
 def _format_summary(built: Build) -> str:
     """Format the report of a build: its contents, the variables to set, and how to run the server."""
-    server, needed = built.project.server, to_set(built.project.server)
+    server, needed = built.project.server, variables_to_set(built.project.server)
     lines = [format_headline(built, f" in {built.directory}")]
     if catalog_kind(server) == "search":
         lines.append("Clients see a few tools that search and call the rest; MCP_CATALOG=full lists them all.")
@@ -79,7 +79,9 @@ def format_headline(built: Build, where: str = "") -> str:
 def _format_contents(server: Server) -> str:
     """Format the number of tools, resources and prompts."""
     others = {"resource": server.resources, "prompt": server.prompts}
-    return ", ".join([counted(len(server.tools), "tool"), *(counted(len(v), k) for k, v in others.items() if v)])
+    return ", ".join(
+        [format_count(len(server.tools), "tool"), *(format_count(len(v), k) for k, v in others.items() if v)]
+    )
 
 
 def _python_command() -> str:
@@ -99,7 +101,9 @@ def _format_drift(built: Build) -> str:
     advice = "Build again without --check" + ("; --force discards the edits." if edited else ".")
     if any(each.code == "missing-option" for each in built.findings):
         advice = "Give the options of the last build, and check again."
-    heading = f"{built.directory} differs from what a build would write in {counted(len(built.differences), 'file')}:"
+    heading = (
+        f"{built.directory} differs from what a build would write in {format_count(len(built.differences), 'file')}:"
+    )
     return "\n".join([heading, *(f"  {difference}" for difference in built.differences), advice])
 
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
-from ..model import Call, Project, Read, Usage, ValueType
+from ..model import CallUsage, Project, Usage, ValueType, ValueUsage
 from ..runtime.catalog.catalog import catalog_kind
 from ..runtime.declarations import Operation, Prompt, PromptArgument, Resource, Schema, Server, Tool
 from .changes import Change, Diff, Impact
@@ -298,7 +298,7 @@ def _breaks(old: Usage, new: Usage, tools: Tools) -> Iterator[tuple[str, str]]:
                     yield ".".join(filter(None, (call.tool.name, note.path))), note.message
 
 
-def _affects(note: Note, call: Call) -> bool:
+def _affects(note: Note, call: CallUsage) -> bool:
     if not note.path.startswith("arguments."):
         return True
     path = note.path.removeprefix("arguments.")
@@ -309,7 +309,7 @@ def _affects(note: Note, call: Call) -> bool:
     )
 
 
-def _reply_changes(old: ValueType, read: Read) -> Iterator[str]:
+def _reply_changes(old: ValueType, read: ValueUsage) -> Iterator[str]:
     """The fields that are gone, or that can hold another type."""
     waiting, seen = deque([(old, read.value)]), set()
     while waiting:

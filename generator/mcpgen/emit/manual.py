@@ -13,7 +13,7 @@ _SENTENCE_END = re.compile(r"(?<=\.)\s+(?=[A-Z])|\n")
 _MAX_SUMMARY = 160
 
 
-def to_set(server: Server) -> dict[str, str]:
+def variables_to_set(server: Server) -> dict[str, str]:
     """Return the description of each variable that most operators must set, by name."""
     return {each.name: each.meaning for each in variables(server) if each.required or (each.secret and each.common)}
 
@@ -21,7 +21,7 @@ def to_set(server: Server) -> dict[str, str]:
 def stdio_configuration(server: Server, python: str, env: Mapping[str, str] | None = None) -> JsonObject:
     """Return the MCP host configuration that starts the server over stdio."""
     entry: JsonObject = {"command": python, "args": ["-m", server.name, "--stdio"]}
-    if environment := {**(env or {}), **dict.fromkeys(to_set(server), "")}:
+    if environment := {**(env or {}), **dict.fromkeys(variables_to_set(server), "")}:
         entry["env"] = environment
     return {"mcpServers": {server.name: entry}}
 

@@ -10,7 +10,7 @@ import jmespath
 
 from ..diagnostics import Findings, Place
 from ..loader.node import Node
-from ..model import UNKNOWN, Call, Mismatch, Read, Usage, ValueType, union
+from ..model import UNKNOWN, CallUsage, Mismatch, Usage, ValueType, ValueUsage, union
 from ..openapi.responses import ReplyTypes, read_success
 from ..runtime.declarations import Handler, Json, Operation, Poll, Schema, Server, Tool
 from ..runtime.schemas.walk import inline_ref
@@ -202,8 +202,8 @@ class DriftChecker:
             usage = usages["resource", resource.uri] = self._handler(resource.function)
             if operation := self._tools.get(resource.operation or ""):
                 names = frozenset(uri_names(resource.uri))
-                usage.calls.append(Call(operation, names, names))
-                usage.reads[operation.name, ""] = Read(self._result(operation), whole=True)
+                usage.calls.append(CallUsage(operation, names, names))
+                usage.reads[operation.name, ""] = ValueUsage(self._result(operation), whole=True)
         for prompt in self._server.prompts:
             usages["prompt", prompt.name] = self._handler(prompt.function)
         # No client can call a hidden tool, so its mismatches count against what does.
@@ -250,7 +250,7 @@ class DriftChecker:
             usage.reply = self._last_reply(tool)
             place = at["result"]["pick"] if "pick" in at["result"] else at["result"]
             result = self._expression(usage, "pick", tool.pick, place, usage.reply)
-            usage.reads["pick", f"{tool.pick} result"] = Read(result, whole=True)
+            usage.reads["pick", f"{tool.pick} result"] = ValueUsage(result, whole=True)
         if isinstance(entry.paginate, PaginateEntry):
             for key, expression in (("items", entry.paginate.items), ("next", entry.paginate.next)):
                 if expression:
@@ -278,7 +278,7 @@ class DriftChecker:
             way_out = f"{help}{'' if help.endswith('?') else '.'} " * bool(help)
             way_out += "If the document is wrong, correct it with an overlay"
             self._report(usage, key, place, "unknown-field", Problem(message, way_out))
-        usage.reads.update({(key, f"{source} {path}"): Read(each) for path, each in inference.reads.items()})
+        usage.reads.update({(key, f"{source} {path}"): ValueUsage(each) for path, each in inference.reads.items()})
         for path, listed in () if inference.problems else inference.listed.items():
             usage.assumptions[key, f'the documented reply no longer has "{path}"'] = listed
 
@@ -292,7 +292,7 @@ class DriftChecker:
             self._expression(usage, f"task.arguments.{name}", expression, at["arguments"][name], first)
         required = frozenset(poller.input.get("required", ()))
         found = self._found_by_name(tool, poller, first, required - poll.arguments.keys())
-        usage.calls.append(Call(poller, found | set(poll.arguments), required | set(poll.arguments)))
+        usage.calls.append(CallUsage(poller, found | set(poll.arguments), required | set(poll.arguments)))
         message = f"the first reply no longer gives the arguments of {poller.name}"
         usage.assumptions["task", message] = not first.types or required <= found | set(poll.arguments)
 
@@ -342,7 +342,7 @@ class DriftChecker:
         for call in code.calls:
             if tool := self._tools.get(call.name):
                 self._call(usage, call, tool)
-                usage.reads[call.name, ""] = Read(self._result(tool), whole=True, names=frozenset(code.strings))
+                usage.reads[call.name, ""] = ValueUsage(self._result(tool), whole=True, names=frozenset(code.strings))
         for site in code.fields:
             if tool := self._tools.get(site.name):
                 self._field(usage, site, tool)
@@ -374,7 +374,7 @@ class DriftChecker:
             self._report(usage, call.name, place, "stale-call", problem)
         given = frozenset({*members, *(tool.input.get("required", ()) if arguments.complete else ())})
         computed = frozenset(name for name, each in members.items() if each.constant is None)
-        usage.calls.append(Call(tool, given, computed if arguments.complete else None))
+        usage.calls.append(CallUsage(tool, given, computed if arguments.complete else None))
 
 
 def _argument_problems(

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ..diagnostics import Findings
 from ..loader.node import Node, Steps
-from ..model import Origin
+from ..model import OperationSource
 from ..openapi.values import JSON_TYPES
 from ..runtime.declarations import BinaryBody, Json, JsonObject, Operation, Schema, TextBody
 from ..runtime.schemas.walk import inline_ref
@@ -175,7 +175,9 @@ def _path_apart(line: RequestLine, arguments: list[Placed]) -> tuple[RequestLine
     return line, apart
 
 
-def lower_http(name: str, entry: ToolEntry, line: RequestLine, findings: Findings) -> tuple[Operation, Origin] | None:
+def lower_http(
+    name: str, entry: ToolEntry, line: RequestLine, findings: Findings
+) -> tuple[Operation, OperationSource] | None:
     schema = written_input(entry, findings)
     if (placement := place(entry, line, schema, findings)) is None:
         return None
@@ -187,7 +189,9 @@ def lower_http(name: str, entry: ToolEntry, line: RequestLine, findings: Finding
     return closed(offered, tool) if entry.input is None else replace(offered, input=schema, exact_input=True), origin
 
 
-def _lower(name: str, entry: ToolEntry, placement: Placement, findings: Findings) -> tuple[Operation | None, Origin]:
+def _lower(
+    name: str, entry: ToolEntry, placement: Placement, findings: Findings
+) -> tuple[Operation | None, OperationSource]:
     operation: JsonObject = {
         "operationId": name,
         "description": entry.description,

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ..diagnostics import Findings, Place, SpecError
 from ..loader.node import Node
 from ..loader.reader import Reader
-from ..model import Origin, Project, file_name
+from ..model import OperationSource, Project, file_name
 from ..openapi.names import given_package_name, package_name
 from ..openapi.operations import Selection
 from ..runtime.catalog.gateway import GATEWAY
@@ -162,7 +162,7 @@ def _reached(tools: Sequence[Tool], definitions: Mapping[str, Schema]) -> dict[s
     return dict(standalone({"allOf": roots}, definitions).get("$defs", {}))
 
 
-def _origins(raws: Iterable[Raw], drafts: Mapping[str, Draft], server: Server) -> dict[str, Origin]:
+def _origins(raws: Iterable[Raw], drafts: Mapping[str, Draft], server: Server) -> dict[str, OperationSource]:
     origins = {raw.name: raw.entry.origin for raw in raws}
     origins |= {name: each.origin for name, each in drafts.items() if each.origin}
     return {tool.name: origins[tool.name] for tool in server.tools if tool.name in origins}

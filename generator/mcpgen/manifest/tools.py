@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ..diagnostics import Findings
 from ..loader.node import Node
-from ..model import Example, Origin
+from ..model import Example, OperationSource
 from ..runtime.declarations import Confirm, Handler, Hints, Operation, Paginate, Schema, Tool
 from ..runtime.errors import ToolError
 from ..runtime.hints import actions_in, hints_for
@@ -127,7 +127,7 @@ class Draft:
     tool: Tool
     source: Source | None = None
     raw: Raw | None = None
-    origin: Origin | None = None
+    origin: OperationSource | None = None
 
 
 def draft(name: str, entry: ToolEntry, apis: Apis, findings: Findings) -> Draft | None:

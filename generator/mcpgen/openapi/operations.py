@@ -7,7 +7,7 @@ from typing import Self
 
 from ..diagnostics import Findings
 from ..loader.node import BrokenRef, Node
-from ..model import Origin
+from ..model import OperationSource
 from .names import tool_names
 from .values import string, strings, truth
 
@@ -29,7 +29,7 @@ class Entry:
     operation_id: str
     tags: tuple[str, ...]
     deprecated: bool
-    origin: Origin
+    origin: OperationSource
     """Its method is in upper case, and its path is the key as the document spells it."""
 
 
@@ -45,7 +45,7 @@ def find_entries(root: Node, findings: Findings) -> tuple[Entry, ...]:
     return tuple(sorted(entries, key=lambda entry: entry.name))
 
 
-def _origins(root: Node, findings: Findings) -> Iterator[Origin]:
+def _origins(root: Node, findings: Findings) -> Iterator[OperationSource]:
     # Azure keeps the paths that hold a query string under x-ms-paths.
     for section in ("x-ms-paths", "paths"):
         for paths in _layers(root[section], findings):
@@ -54,13 +54,13 @@ def _origins(root: Node, findings: Findings) -> Iterator[Origin]:
                     yield from _path_origins(root, path, node, findings)
 
 
-def _path_origins(root: Node, path: str, node: Node, findings: Findings) -> Iterator[Origin]:
+def _path_origins(root: Node, path: str, node: Node, findings: Findings) -> Iterator[OperationSource]:
     layers = _layers(node, findings)
     item = next((layer for layer in reversed(layers) if "parameters" in layer or "servers" in layer), node)
     for layer in layers:
         for method, operation in _operations(layer, findings):
             for found in _layers(operation, findings)[:1]:
-                yield Origin(root, path, method.upper(), item, found)
+                yield OperationSource(root, path, method.upper(), item, found)
 
 
 def _layers(node: Node, findings: Findings) -> list[Node]:

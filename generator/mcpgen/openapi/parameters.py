@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ..diagnostics import Findings, Place
 from ..loader.node import Node
-from ..model import Origin
+from ..model import OperationSource
 from ..runtime.declarations import (
     CookieParam,
     Field,
@@ -156,7 +156,7 @@ def _content(parameter: Node) -> tuple[str, Node] | None:
     return next(iter(media_entries(parameter["content"]).items()), None) if "content" in parameter else None
 
 
-def collect(origin: Origin, findings: Findings) -> tuple[str, list[Declared]]:
+def collect(origin: OperationSource, findings: Findings) -> tuple[str, list[Declared]]:
     """The path to call, and the parameters that fill it and the rest of the request."""
     own = _declared_by(origin.operation, origin, findings)
     # A body's name is never sent, so an operation's body replaces its path's whatever they are called.
@@ -171,7 +171,7 @@ def collect(origin: Origin, findings: Findings) -> tuple[str, list[Declared]]:
     return path, [*_fit_path(route, found, origin, findings), *others]
 
 
-def _declared_by(owner: Node, origin: Origin, findings: Findings) -> dict[tuple[str, str], Declared]:
+def _declared_by(owner: Node, origin: OperationSource, findings: Findings) -> dict[tuple[str, str], Declared]:
     found: dict[tuple[str, str], Declared] = {}
     for node in _listed(owner["parameters"]):
         if declared := _declared(node, origin, findings):
@@ -191,7 +191,7 @@ def _listed(node: Node) -> list[Node]:
     raise Uncallable(node.place, "bad-parameter", '"parameters" is not a list', "list the parameters")
 
 
-def _declared(node: Node, origin: Origin, findings: Findings) -> Declared | None:
+def _declared(node: Node, origin: OperationSource, findings: Findings) -> Declared | None:
     name, written = string(node["name"]), string(node["in"])
     location, required = _LOCATIONS.get(written.lower()), truth(node["required"].value)
     if name and not written:
@@ -212,12 +212,12 @@ def _declared(node: Node, origin: Origin, findings: Findings) -> Declared | None
     return None
 
 
-def _undeclared(name: str, location: str, origin: Origin) -> Declared:
+def _undeclared(name: str, location: str, origin: OperationSource) -> Declared:
     node = Node({"type": "string"}, origin.operation.document, (*origin.operation.steps, "parameters", name))
     return Declared(name, location, node, required=location == "path")
 
 
-def _fit_query(route: Route, found: dict[tuple[str, str], Declared], origin: Origin) -> list[str]:
+def _fit_query(route: Route, found: dict[tuple[str, str], Declared], origin: OperationSource) -> list[str]:
     """Leave each name of the key's query string either a parameter or a fixed pair, and give the pairs."""
     for name, placeholder in route.query.items():
         misplaced = None if placeholder in route.placeholders else found.pop(("path", placeholder), None)
@@ -233,7 +233,7 @@ def _fit_query(route: Route, found: dict[tuple[str, str], Declared], origin: Ori
 
 
 def _fit_path(
-    route: Route, found: dict[tuple[str, str], Declared], origin: Origin, findings: Findings
+    route: Route, found: dict[tuple[str, str], Declared], origin: OperationSource, findings: Findings
 ) -> list[Declared]:
     spare = [each for each in found.values() if each.location == "path" and each.name not in route.placeholders]
     missing = [name for name in route.placeholders if ("path", name) not in found]
@@ -258,7 +258,7 @@ def _fit_path(
     return fitted
 
 
-def lower_parameter(declared: Declared, argument: str, origin: Origin, findings: Findings) -> Parameter:
+def lower_parameter(declared: Declared, argument: str, origin: OperationSource, findings: Findings) -> Parameter:
     node, options = declared.node, dict[str, Any]()
     if content := _content(node):
         options["media_type"] = content[0]
@@ -290,7 +290,7 @@ def _inner_delimiters(items: Node) -> str:
     return delimiters
 
 
-def _allows_reserved(declared: Declared, origin: Origin, findings: Findings) -> bool:
+def _allows_reserved(declared: Declared, origin: OperationSource, findings: Findings) -> bool:
     if declared.location == "header":
         return False
     if declared.spans_segments or truth(declared.node["x-ms-skip-url-encoding"].value):
@@ -356,7 +356,7 @@ class Arguments:
         self._shared: dict[tuple[object, ...], Argument | None] = {}
         """None where the place matters: to a finding, a `$ref` or the name of a definition."""
 
-    def lower(self, declared: Declared, name: str, origin: Origin) -> Argument:
+    def lower(self, declared: Declared, name: str, origin: OperationSource) -> Argument:
         written = msgspec.json.encode(declared.node.value)
         key = (written, name, declared.name, declared.location, declared.spans_segments)
         if shared := self._shared.get(key):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ..diagnostics import Findings
 from ..loader.node import Node
-from ..model import Origin
+from ..model import OperationSource
 from ..runtime.declarations import BinaryBody, Body, Field, FormBody, JsonBody, MultipartBody, Schema, TextBody, XmlBody
 from ..runtime.schemas.walk import MIRROR
 from ..runtime.upstream.encoding.styles import essence
@@ -131,7 +131,7 @@ class Offer:
     description: str
 
 
-def consumed(origin: Origin) -> list[str]:
+def consumed(origin: OperationSource) -> list[str]:
     return ranked(strings(origin.operation["consumes"]) or strings(origin.root["consumes"]))
 
 
@@ -154,7 +154,7 @@ def request_body(request: Node, shapes: Shapes, findings: Findings) -> Offer | N
     return _offer(request, media_type, schemas[media_type], offered[media_type]["encoding"], shapes)
 
 
-def body_parameter(origin: Origin, declared: Declared, shapes: Shapes) -> Offer:
+def body_parameter(origin: OperationSource, declared: Declared, shapes: Shapes) -> Offer:
     """From Swagger 2.0's parameter `in: body`."""
     media_type = _best(dict.fromkeys(consumed(origin) or [_JSON], declared.schema), shapes)
     return _offer(declared.node, media_type, declared.schema, declared.node["encoding"], shapes)
@@ -289,7 +289,7 @@ class Bodies:
         self._shapes = schemas.shapes
         self._findings = findings
 
-    def lower(self, origin: Origin, declared: Sequence[Declared], taken: Set[str]) -> BodyArguments:
+    def lower(self, origin: OperationSource, declared: Sequence[Declared], taken: Set[str]) -> BodyArguments:
         """`taken` holds the wire names and the argument names of the other parameters."""
         request = origin.operation["requestBody"].follow()
         if request.value and (offer := request_body(request, self._shapes, self._findings)):
@@ -373,7 +373,7 @@ class Bodies:
             field = replace(field, layout=xml_layout(content, self._shapes, field.name))
         return replace(field, media_type=", ".join(allowed) or None)
 
-    def _form_data(self, origin: Origin, declared: Sequence[Declared], taken: Set[str]) -> BodyArguments:
+    def _form_data(self, origin: OperationSource, declared: Sequence[Declared], taken: Set[str]) -> BodyArguments:
         """Swagger 2.0 declares each property of a form as a parameter."""
         properties = list({each.name: self._form_property(each) for each in declared}.values())
         required, kinds = any(each.required for each in properties), set(map(kind_of, consumed(origin)))

@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from ..diagnostics import Findings
 from ..loader.node import BrokenRef, Node
-from ..model import UNKNOWN, Origin, ValueType, union
+from ..model import UNKNOWN, OperationSource, ValueType, union
 from ..runtime.text import IDENTIFIERS, kind, words
 from .media import Kind, kind_of, media_entries, ranked
 from .merging import Components, Shape, Shapes
@@ -93,7 +93,7 @@ class Success:
     """Of every JSON reply."""
 
 
-def read_success(origin: Origin) -> Success:
+def read_success(origin: OperationSource) -> Success:
     """A flaw in a response costs nothing, since any reply gets through."""
     responses = dict(origin.operation["responses"].items())
     statuses = sorted(status for status in responses if status.startswith("2")) or ["default"] * (
@@ -139,7 +139,7 @@ class ReplyTypes:
     def __init__(self) -> None:
         self._shapes: dict[object, Shapes] = {}
 
-    def of(self, origin: Origin) -> ValueType:
+    def of(self, origin: OperationSource) -> ValueType:
         root = origin.root
         if (shapes := self._shapes.get(id(root))) is None:
             shapes = self._shapes[id(root)] = Shapes(root, Components(root), Findings())

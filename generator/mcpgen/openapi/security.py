@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ..diagnostics import Findings
 from ..loader.node import Node
-from ..model import Origin
+from ..model import OperationSource
 from ..runtime.declarations import ApiKey, Basic, Bearer, OAuth, Scheme, Security, variable_suffix
 from .names import settle, with_digest
 from .operations import TOKEN, Entry
@@ -60,7 +60,7 @@ class Credentials:
             return tuple((scheme.name,) for key in self._nodes if (scheme := self._scheme(key)))
         return self._requirements(self._root["security"])
 
-    def split(self, origin: Origin, declared: Sequence[Declared]) -> tuple[Security, list[Declared]]:
+    def split(self, origin: OperationSource, declared: Sequence[Declared]) -> tuple[Security, list[Declared]]:
         """What the operation needs, and those of its parameters that remain arguments."""
         own = origin.operation["security"]
         security = self.default() if own.value is None else self._requirements(own, f"{origin.method} {origin.path}")

@@ -5,7 +5,7 @@ from urllib.parse import urljoin, urlsplit
 
 from ..diagnostics import Findings
 from ..loader.node import Node
-from ..model import Origin
+from ..model import OperationSource
 from ..runtime import settings
 from .values import string, strings
 
@@ -20,7 +20,7 @@ def api_url(root: Node, findings: Findings) -> str:
     return _resolved(url, root)
 
 
-def operation_url(origin: Origin, findings: Findings) -> str | None:
+def operation_url(origin: OperationSource, findings: Findings) -> str | None:
     for owner in (origin.operation, origin.path_item):
         if url := _first_server(owner["servers"], findings):
             return _resolved(url, origin.root) or "/"

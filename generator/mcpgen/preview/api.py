@@ -16,10 +16,10 @@ from starlette.responses import Response
 from .. import diagnostics
 from ..cost import catalog_cost, tokens_in
 from ..diagnostics import Place, SpecError
-from ..emit.manual import to_set
+from ..emit.manual import variables_to_set
 from ..loader.input_limits import deep_recursion
 from ..loader.node import BrokenRef, Node, iter_mappings, pointer_to
-from ..model import Origin, Project
+from ..model import OperationSource, Project
 from ..runtime.caller import LOCAL
 from ..runtime.catalog import gateway
 from ..runtime.catalog.definition import Describer
@@ -183,7 +183,7 @@ class _Views:
             "targets": [] if self.instance.missing_urls else list(filter(None, self._service.upstreams.targets)),
             "variables": [
                 {"name": name, "meaning": meaning, "set": bool(settings.environ.get(name))}
-                for name, meaning in to_set(server).items()
+                for name, meaning in variables_to_set(server).items()
                 if name not in self.instance.missing_urls
             ],
             "cost": asdict(cost),
@@ -244,7 +244,7 @@ class _RefGraph:
     def __init__(self) -> None:
         self._targets: dict[_Location, dict[_Location, Node]] = {}
 
-    def locations(self, origin: Origin) -> set[_Location]:
+    def locations(self, origin: OperationSource) -> set[_Location]:
         """Return the locations of an operation, its inputs, and everything that those refer to."""
         operation = origin.operation
         inputs = (origin.path_item["parameters"], operation["parameters"], operation["requestBody"])

@@ -167,7 +167,7 @@ class ServerInstance:
 
     async def stop(self) -> None:
         """Shut down after in-flight requests finish, or after the drain timeout."""
-        self.service.wind_down()
+        self.service.begin_shutdown()
         with suppress(TimeoutError):
             async with asyncio.timeout(self.service.settings.drain_timeout):
                 while self._requests:

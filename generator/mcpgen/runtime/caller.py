@@ -62,7 +62,7 @@ class Caller(Struct, frozen=True):
     def __repr__(self) -> str:
         return f"Caller({self.account!r})"
 
-    def may(self, scopes: Iterable[str]) -> bool:
+    def has_scopes(self, scopes: Iterable[str]) -> bool:
         """Return whether the caller has all of these scopes."""
         return self.scopes is None or self.scopes.issuperset(scopes)
 

@@ -12,7 +12,7 @@ MAX_ENTRIES = 10_000
 class LruCache(OrderedDict[K, V]):
     """A mapping that evicts the least recently written entry. Reads do not count as use, which keeps them fast."""
 
-    def keep(self, key: K, value: V) -> None:
+    def put(self, key: K, value: V) -> None:
         """Store a value, and evict the oldest entry if the cache is full."""
         self[key] = value
         self.move_to_end(key)

@@ -14,7 +14,7 @@ T = TypeVar("T")
 _SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 1, "b": 1, "kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30}
 _PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
-SHORTEST_SECRET = 16
+MIN_SECRET_LENGTH = 16
 
 
 class Rate(NamedTuple):
@@ -81,8 +81,8 @@ def items(text: str) -> tuple[str, ...]:
 
 def strong_secrets(text: str) -> tuple[str, ...]:
     """Parse a comma-separated list of secrets, rejecting short ones."""
-    if min(map(len, secrets := items(text)), default=0) < SHORTEST_SECRET:
-        raise ValueError(f"random secrets of {SHORTEST_SECRET} characters or more, as `openssl rand -hex 32` prints")
+    if min(map(len, secrets := items(text)), default=0) < MIN_SECRET_LENGTH:
+        raise ValueError(f"random secrets of {MIN_SECRET_LENGTH} characters or more, as `openssl rand -hex 32` prints")
     return secrets
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ..loader.node import BrokenRef, Node
-from ..model import Example, Origin, Project
+from ..model import Example, OperationSource, Project
 from ..runtime.declarations import File, Handler, JsonObject, Operation, Resource, Schema, Tool, variable_suffix
 from ..runtime.schemas.walk import mirrored
 from ..runtime.upstream.variables import is_absolute
@@ -45,7 +45,7 @@ class Promises:
     def __init__(self) -> None:
         self._outlines: dict[tuple[int, int], Schema] = {}
 
-    def of(self, origin: Origin | None) -> JsonObject:
+    def of(self, origin: OperationSource | None) -> JsonObject:
         responses = dict(origin.operation["responses"].items()) if origin else {}
         statuses = sorted(status for status in responses if status.startswith("2"))
         promised: JsonObject = {"statuses": [status.upper() for status in statuses] or ["2XX"]}
@@ -100,7 +100,7 @@ class Promises:
         return {keyword: value for keyword, value in members.items() if value}
 
 
-def _json_schema(response: Node, origin: Origin) -> Node | None:
+def _json_schema(response: Node, origin: OperationSource) -> Node | None:
     produces = [*origin.operation["produces"].elements()] or [*origin.root["produces"].elements()]
     if "schema" in response and (not produces or any(is_json(str(each.value)) for each in produces)):
         return response["schema"]

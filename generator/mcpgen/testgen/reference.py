@@ -11,7 +11,7 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from ..loader.node import BrokenRef, Node
-from ..model import Origin
+from ..model import OperationSource
 from ..runtime.declarations import (
     DELETES,
     READ_METHODS,
@@ -43,7 +43,7 @@ _STYLES = {"path": ("simple", "label", "matrix"), "header": ("simple",), "cookie
 _COLLECTIONS = {"csv": None, "ssv": "spaceDelimited", "tsv": "tabDelimited", "pipes": "pipeDelimited", "multi": "form"}
 
 
-def as_documented(operation: Operation, origin: Origin, api: Api, *, reshaped: bool) -> Operation:
+def as_documented(operation: Operation, origin: OperationSource, api: Api, *, reshaped: bool) -> Operation:
     """With `reshaped`, a manifest had its say on servers, credentials and confirmations, so those are not read."""
     with suppress(BrokenRef):
         declared = _parameters(origin)
@@ -76,7 +76,7 @@ def scheme_as_documented(scheme: Scheme, root: Node) -> Scheme:
     return scheme
 
 
-def _parameters(origin: Origin) -> dict[tuple[str, str], JsonObject]:
+def _parameters(origin: OperationSource) -> dict[tuple[str, str], JsonObject]:
     nodes = (node for owner in (origin.path_item, origin.operation) for node in owner["parameters"].elements())
     values = (node.follow().value for node in nodes)
     return {(str(each.get("in")), str(each.get("name"))): each for each in values if isinstance(each, dict)}
@@ -125,7 +125,7 @@ def _style(declared: JsonObject, location: str) -> tuple[Style, bool] | None:
     return (style, explode) if is_regular else None
 
 
-def _body(body: Body, origin: Origin, declared: Mapping[tuple[str, str], JsonObject]) -> Body:
+def _body(body: Body, origin: OperationSource, declared: Mapping[tuple[str, str], JsonObject]) -> Body:
     media = origin.operation["requestBody"].follow()["content"][body.media_type].follow()
     form = {name: each for (place, name), each in declared.items() if place == "formData"}
     names = {*form, *_property_names(media["schema"], 0)}
@@ -153,7 +153,7 @@ def _property_names(schema: Node, depth: int) -> Iterator[str]:
             yield from _property_names(member, depth + 1)
 
 
-def _security(origin: Origin, api: Api) -> dict[str, Any]:
+def _security(origin: OperationSource, api: Api) -> dict[str, Any]:
     own = origin.operation["security"].value
     stated = origin.root["security"].value if own is None else own
     known = {scheme.name for scheme in api.schemes}
@@ -168,7 +168,7 @@ def _caution(operation: Operation, method: str) -> dict[str, Any]:
     return {"hints": WRITES} if operation.hints.read_only and method not in READ_METHODS else {}
 
 
-def _server(origin: Origin, api: Api) -> dict[str, Any]:
+def _server(origin: OperationSource, api: Api) -> dict[str, Any]:
     match origin.operation["servers"].value or origin.path_item["servers"].value:
         case [{"url": str(url)}, *_] if _PLAIN_URL.fullmatch(url) and url.rstrip("/") != api.base_url:
             return {"base_url": url.rstrip("/")}

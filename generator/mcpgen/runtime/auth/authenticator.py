@@ -1,29 +1,35 @@
-"""Tells from a request's bearer token whose it is."""
+"""Decides who an HTTP request comes from, by its bearer token, and whether it may come from where it does."""
 
 import hashlib
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+from starlette.requests import HTTPConnection
 from starlette.routing import Route
+from starlette.types import Scope
 
 from ..caller import LOCAL, Caller, Credential, MissingCredential, SubjectToken, UpstreamAuth
 from ..declarations import Server
 from ..errors import FORBIDDEN, INVALID_REQUEST, UNAUTHORIZED, InvalidToken, RpcError, SettingError
-from ..settings import SHORTEST_SECRET, Settings, read_variable
+from ..settings import MIN_SECRET_LENGTH, Settings, read_variable
 from ..upstream.sender import Upstreams
 from ..upstream.variables import CALLER_HEADER, EXCHANGE_TARGETS
-from .config import by_api, is_loopback, variables_set
+from .config import is_loopback, variables_by_api, variables_set
 from .protected_resource import ProtectedResource
-from .scopes import CHALLENGE
+from .scopes import WWW_AUTHENTICATE
 
 if TYPE_CHECKING:
     from .verifier import JwtVerifier
 
+
+Authenticate: TypeAlias = Callable[[HTTPConnection], Awaitable[Caller | None]]
+"""An application's own authenticator. It returns None to refuse the request."""
 
 # A DNS name and a port.
 _LONGEST_AUTHORITY = 260
@@ -31,7 +37,7 @@ _MOST_HOPS = 32
 
 OPEN_UP = "set MCP_BEARER_TOKENS or MCP_OAUTH_ISSUER, or MCP_ALLOW_ANONYMOUS=true to serve anyone"
 STRONGER_TOKENS = (
-    f"give MCP_BEARER_TOKENS random tokens of {SHORTEST_SECRET} characters or more, as `openssl rand -hex 32` prints"
+    f"give MCP_BEARER_TOKENS random tokens of {MIN_SECRET_LENGTH} characters or more, as `openssl rand -hex 32` prints"
 )
 
 _MAX_FORWARDED = 8
@@ -47,12 +53,96 @@ log = logging.getLogger("mcp")
 _EXCHANGE = ("MCP_EXCHANGE_CLIENT_", "MCP_EXCHANGE_TOKEN_URL", *EXCHANGE_TARGETS.values())
 
 
+class Authenticator:
+    """Checks a request's bearer token: a static one, a JWT, or whatever the application's own function takes.
+
+    Raises SettingError for a bad setting. Asks the authorization server nothing until a token needs it.
+    """
+
+    def __init__(self, server: Server, settings: Settings, upstreams: Upstreams, custom: Authenticate | None) -> None:
+        if custom and (settings.bearer_tokens or settings.oauth_issuer):
+            raise SettingError("This app has its own authenticator, so unset MCP_BEARER_TOKENS and MCP_OAUTH_ISSUER")
+        self._custom = custom
+        # Found by hash, so that the time a lookup takes says nothing about any token.
+        hashes = (hashlib.sha256(token.encode()).digest() for token in settings.bearer_tokens or ())
+        self._static = {each: Caller(f"token:{each.hex()[:16]}") for each in hashes}
+        if has_guessable_token(settings):
+            log.warning("Before a proxy opens this server to other machines, %s", STRONGER_TOKENS)
+        self._resource = ProtectedResource.read(server, settings) if settings.oauth_issuer else None
+        self._verifier = _open_verifier(self._resource, server, settings) if self._resource else None
+        exchanged: tuple[str, ...] = ()
+        if not self._verifier:
+            # Whoever set one of these expects a protection that would not be there.
+            if stray := variables_set(("MCP_OAUTH_SCOPE", "MCP_OAUTH_AUDIENCE", *_EXCHANGE), settings.environ):
+                raise SettingError(f"{stray[0]} has no effect without MCP_OAUTH_ISSUER; set that too, or neither")
+        elif variables_set(_EXCHANGE, settings.environ):
+            from .token_exchange import TokenExchange
+
+            upstreams.exchange = exchange = TokenExchange(self._verifier.issuer, server, settings)
+            exchanged = tuple(exchange.targets)
+        self._delegation = Delegation(server, settings.environ, exchanged) or None
+
+    def routes(self) -> list[Route]:
+        return self._resource.routes() if self._resource else []
+
+    async def authenticate(self, scope: Scope, headers: Mapping[bytes, bytes]) -> Caller:
+        """Return the request's caller. Raises RpcError with status 401."""
+        caller, token = LOCAL, b""
+        if self._custom:
+            if (known := await self._custom(HTTPConnection(scope))) is None:
+                raise self._refusal("This server needs valid credentials.")
+            # A space in an id starts the hashes of the caller's credentials.
+            caller = replace(known, id=known.id.replace("%", "%25").replace(" ", "%20"))
+            token = headers.get(b"authorization", b"").rpartition(b" ")[2]
+        elif self._static or self._verifier:
+            scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+            if scheme.lower() != b"bearer" or not (token := token.strip()):
+                raise self._refusal("This server needs a bearer token.")
+            caller = (self._verifier and self._verifier.cached_caller(token)) or await self._check_token(token)
+        return caller if self._delegation is None else self._delegation.equip(caller, token, headers)
+
+    def with_metadata(self, headers: Mapping[str, str]) -> Mapping[str, str]:
+        """A reply's headers, with any challenge among them saying where to get a token (RFC 9728, 5.1)."""
+        if not self._resource or not (challenge := headers.get(WWW_AUTHENTICATE)):
+            return headers
+        separator = ", " if "=" in challenge else " "
+        return {**headers, WWW_AUTHENTICATE: f'{challenge}{separator}resource_metadata="{self._resource.metadata_url}"'}
+
+    async def close(self) -> None:
+        if self._verifier:
+            await self._verifier.close()
+
+    async def _check_token(self, token: bytes) -> Caller:
+        if caller := self._static.get(hashlib.sha256(token).digest()):
+            return caller
+        try:
+            if not self._verifier:
+                raise InvalidToken("is not valid")
+            return await self._verifier.verify(token)
+        except InvalidToken as reason:
+            log.debug("A bearer token %s", reason)
+            raise self._refusal(f"The bearer token {reason}.", error="invalid_token") from None
+
+    def _refusal(self, message: str, error: str = "") -> RpcError:
+        fields = {"error": error, "scope": " ".join(self._resource.scopes) if self._resource else ""}
+        challenge = "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
+        return RpcError(UNAUTHORIZED, message, None, self.with_metadata({WWW_AUTHENTICATE: challenge.rstrip()}))
+
+
+def _open_verifier(resource: ProtectedResource, server: Server, settings: Settings) -> "JwtVerifier":
+    try:
+        from .verifier import JwtVerifier
+    except ModuleNotFoundError:
+        raise SettingError('MCP_OAUTH_ISSUER needs PyJWT, which the extra oauth has: pip install ".[oauth]"') from None
+    return JwtVerifier(resource, server, settings)
+
+
 def serves_others(settings: Settings) -> bool:
     return bool(settings.bearer_tokens or settings.oauth_issuer or settings.allow_anonymous)
 
 
 def has_guessable_token(settings: Settings) -> bool:
-    return any(len(token) < SHORTEST_SECRET for token in settings.bearer_tokens or ())
+    return any(len(token) < MIN_SECRET_LENGTH for token in settings.bearer_tokens or ())
 
 
 def check_host(host: str, settings: Settings) -> None:
@@ -82,8 +172,8 @@ def _parses_as_loopback(authority: bytes) -> bool:
 
 
 class SourcePolicy:
-    def __init__(self, settings: Settings) -> None:
-        self._local_only = not serves_others(settings)
+    def __init__(self, settings: Settings, authenticated: bool = False) -> None:
+        self._local_only = not (authenticated or serves_others(settings))
         self._origins = {origin.encode() for origin in settings.allowed_origins or ()}
 
     def check_source(self, peer: str | None, headers: Mapping[bytes, bytes]) -> None:
@@ -155,7 +245,7 @@ class Delegation:
         """`exchanged` names the APIs whose tokens come from an exchange."""
         self._exchanged = tuple(exchanged)
         self._headers: dict[bytes, tuple[str, MissingCredential]] = {}
-        for api, variable in by_api(CALLER_HEADER, server, environ).items():
+        for api, variable in variables_by_api(CALLER_HEADER, server, environ).items():
             name = read_variable(environ, variable, _header_name) or ""
             if api in self._exchanged:
                 raise SettingError(f"{variable} and MCP_EXCHANGE_ variables are set for the same API; choose one way")
@@ -178,7 +268,7 @@ class Delegation:
             if not (value := headers.get(name, b"").strip()):
                 upstream[api] = lacking
                 continue
-            if token in (value if len(token) >= SHORTEST_SECRET else value.split()):
+            if token and token in (value if len(token) >= MIN_SECRET_LENGTH else value.split()):
                 raise RpcError(
                     INVALID_REQUEST,
                     f"The {name.decode()} header must hold a credential for the API, not the token for this server.",
@@ -192,74 +282,3 @@ def _header_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_-]+", text) or _RESERVED.fullmatch(text):
         raise ValueError("the name of a header that has no other use, such as X-Api-Token, and never Authorization")
     return text
-
-
-class Authenticator:
-    """Raises SettingError. Asks the authorization server nothing until a token needs it."""
-
-    def __init__(self, server: Server, settings: Settings, upstreams: Upstreams) -> None:
-        # Found by hash, so that the time a lookup takes says nothing about any token.
-        hashes = (hashlib.sha256(token.encode()).digest() for token in settings.bearer_tokens or ())
-        self._static = {each: Caller(f"token:{each.hex()[:16]}") for each in hashes}
-        if has_guessable_token(settings):
-            log.warning("Before a proxy opens this server to other machines, %s", STRONGER_TOKENS)
-        self._resource = ProtectedResource.read(server, settings) if settings.oauth_issuer else None
-        self._verifier = _open_verifier(self._resource, server, settings) if self._resource else None
-        exchanged: tuple[str, ...] = ()
-        if not self._verifier:
-            # Whoever set one of these expects a protection that would not be there.
-            if stray := variables_set(("MCP_OAUTH_SCOPE", "MCP_OAUTH_AUDIENCE", *_EXCHANGE), settings.environ):
-                raise SettingError(f"{stray[0]} has no effect without MCP_OAUTH_ISSUER; set that too, or neither")
-        elif variables_set(_EXCHANGE, settings.environ):
-            from .token_exchange import TokenExchange
-
-            upstreams.exchange = exchange = TokenExchange(self._verifier.issuer, server, settings)
-            exchanged = tuple(exchange.targets)
-        self._delegation = Delegation(server, settings.environ, exchanged) or None
-
-    def routes(self) -> list[Route]:
-        return self._resource.routes() if self._resource else []
-
-    async def identify(self, headers: Mapping[bytes, bytes]) -> Caller:
-        caller, token = LOCAL, b""
-        if self._static or self._verifier:
-            scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or not (token := token.strip()):
-                raise self._refusal("This server needs a bearer token.")
-            caller = (self._verifier and self._verifier.recall(token)) or await self._holder(token)
-        return caller if self._delegation is None else self._delegation.equip(caller, token, headers)
-
-    def with_metadata(self, headers: Mapping[str, str]) -> Mapping[str, str]:
-        """A reply's headers, with any challenge among them saying where to get a token (RFC 9728, 5.1)."""
-        if not self._resource or not (challenge := headers.get(CHALLENGE)):
-            return headers
-        separator = ", " if "=" in challenge else " "
-        return {**headers, CHALLENGE: f'{challenge}{separator}resource_metadata="{self._resource.metadata_url}"'}
-
-    async def close(self) -> None:
-        if self._verifier:
-            await self._verifier.close()
-
-    async def _holder(self, token: bytes) -> Caller:
-        if caller := self._static.get(hashlib.sha256(token).digest()):
-            return caller
-        try:
-            if not self._verifier:
-                raise InvalidToken("is not valid")
-            return await self._verifier.verify(token)
-        except InvalidToken as reason:
-            log.debug("A bearer token %s", reason)
-            raise self._refusal(f"The bearer token {reason}.", error="invalid_token") from None
-
-    def _refusal(self, message: str, error: str = "") -> RpcError:
-        fields = {"error": error, "scope": " ".join(self._resource.scopes) if self._resource else ""}
-        challenge = "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
-        return RpcError(UNAUTHORIZED, message, None, self.with_metadata({CHALLENGE: challenge.rstrip()}))
-
-
-def _open_verifier(resource: ProtectedResource, server: Server, settings: Settings) -> "JwtVerifier":
-    try:
-        from .verifier import JwtVerifier
-    except ModuleNotFoundError:
-        raise SettingError('MCP_OAUTH_ISSUER needs PyJWT, which the extra oauth has: pip install ".[oauth]"') from None
-    return JwtVerifier(resource, server, settings)

@@ -56,7 +56,7 @@ def parse_setting(settings: Settings, field: str, parse: Callable[[str], T]) -> 
     return read_variable({variable: getattr(settings, field) or ""}, variable, parse)
 
 
-def by_api(variable: str, server: Server, environ: Mapping[str, str]) -> dict[str, str]:
+def variables_by_api(variable: str, server: Server, environ: Mapping[str, str]) -> dict[str, str]:
     """Map each API to the form of `variable` that is set for it, if any.
 
     Raises SettingError for a name that matches no API, since a typo would leave that API with the server's credentials,

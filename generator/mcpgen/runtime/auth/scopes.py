@@ -8,15 +8,15 @@ from ..declarations import Server
 from ..errors import FORBIDDEN, RpcError
 from .config import scope_list
 
-CHALLENGE = "www-authenticate"
+WWW_AUTHENTICATE = "www-authenticate"
 
 
 def require_scopes(caller: Caller, scopes: Sequence[str]) -> None:
     """Raise RpcError with an `insufficient_scope` challenge unless the caller has all of the scopes."""
-    if not caller.may(scopes):
+    if not caller.has_scopes(scopes):
         needed = " ".join(scopes)
         challenge = f'Bearer error="insufficient_scope", scope="{needed}"'
-        raise RpcError(FORBIDDEN, f"This needs a token with the scopes: {needed}", None, {CHALLENGE: challenge})
+        raise RpcError(FORBIDDEN, f"This needs a token with the scopes: {needed}", None, {WWW_AUTHENTICATE: challenge})
 
 
 def declared_scopes(server: Server) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from ..settings import Settings
 from ..upstream.auth.oauth import TokenClient, json_object, lifetime, renewal_margin
 from ..upstream.client import RawReply, TransportError
 from ..upstream.variables import EXCHANGE_TARGETS, preferred
-from .config import by_api, parse_setting, secure_url
+from .config import parse_setting, secure_url, variables_by_api
 from .issuer import TIMEOUT, Issuer, describe_error
 
 log = logging.getLogger("mcp")
@@ -58,11 +58,11 @@ class TokenExchange:
             self._pending[key] = asyncio.create_task(self._exchange(api, subject))
         return await asyncio.shield(self._pending[key])
 
-    def issued(self, api: str, subject: str) -> str | None:
+    def cached_token(self, api: str, subject: str) -> str | None:
         """Return the cached token, even if it has expired, so that it can be masked."""
         return issued[0] if (issued := self._cache.get((api, subject))) else None
 
-    def forget(self, api: str, subject: str) -> None:
+    def invalidate(self, api: str, subject: str) -> None:
         """Remove a token from the cache."""
         self._cache.pop((api, subject), None)
 
@@ -87,14 +87,14 @@ class TokenExchange:
         finally:
             del self._pending[api, subject]
         seconds = lifetime(grant, _DEFAULT_LIFETIME)
-        self._cache.keep((api, subject), (token, started + seconds - renewal_margin(seconds)))
+        self._cache.put((api, subject), (token, started + seconds - renewal_margin(seconds)))
         return token
 
 
 def _read_targets(server: Server, environ: Mapping[str, str]) -> dict[str, dict[str, str]]:
     targets: dict[str, dict[str, str]] = {}
     for parameter, variable in EXCHANGE_TARGETS.items():
-        for api, name in by_api(variable, server, environ).items():
+        for api, name in variables_by_api(variable, server, environ).items():
             targets.setdefault(api, {})[parameter] = environ[name].strip()
     return targets
 

@@ -45,7 +45,7 @@ class JwtVerifier:
         self._includes = parse_setting(settings, "oauth_scope_hierarchy", rules) or {}
         self._verified = LruCache[bytes, tuple[Caller, float, KeySet]]()
 
-    def recall(self, token: bytes) -> Caller | None:
+    def cached_caller(self, token: bytes) -> Caller | None:
         """Return the cached caller for a token, unless the token or the keys have expired or been replaced."""
         if entry := self._verified.get(token):
             caller, until, keys = entry
@@ -71,7 +71,7 @@ class JwtVerifier:
             claims.account(self.issuer.url), expand_scopes(claims.scopes, self._includes), expires=claims.exp
         )
         keys = self._keys.current
-        self._verified.keep(token, (caller, min(claims.exp, keys.expires), keys))
+        self._verified.put(token, (caller, min(claims.exp, keys.expires), keys))
         return caller
 
     async def close(self) -> None:

@@ -68,7 +68,7 @@ class Catalog:
         )
 
     def search(self, query: str, limit: int, caller: Caller) -> list[Tool]:
-        return self._search.find(query, limit, lambda tool: caller.may(tool.scopes))
+        return self._search.find(query, limit, lambda tool: caller.has_scopes(tool.scopes))
 
     def entry(self, tool: Tool) -> JsonObject:
         """The tool as a search result shows it."""
@@ -83,7 +83,9 @@ class Catalog:
         """What to tell a caller who names a tool that is not there."""
         # Comparing spellings is slow, so in a large catalog only the names that share a word are compared.
         tools = (
-            self._visible(caller.may) if self.kind == "full" else [*GATEWAY.values(), *self.search(name, 30, caller)]
+            self._visible(caller.has_scopes)
+            if self.kind == "full"
+            else [*GATEWAY.values(), *self.search(name, 30, caller)]
         )
         close = nearest(name, (tool.name for tool in tools), 3)
         advice = f" Did you mean {' or '.join(close)}?" if close else ""
@@ -122,11 +124,11 @@ class Catalog:
         if name == SEARCH:
             return self._found(arguments["query"], int(arguments.get("limit", gateway.USUAL_RESULTS)), caller)
         tool = self.tools.get(arguments["name"])
-        if tool is None or (name == DESCRIBE_TOOL and not caller.may(tool.scopes)):
+        if tool is None or (name == DESCRIBE_TOOL and not caller.has_scopes(tool.scopes)):
             raise ToolError(self.unknown(arguments["name"], caller))
         if name == DESCRIBE_TOOL:
             return data_result(self._describer.whole(tool))
-        if caller.may(tool.scopes):
+        if caller.has_scopes(tool.scopes):
             if _runs_only_directly(tool):
                 raise ToolError(f"{tool.name} sends an argument as a header too. Call it directly, by its own name.")
             if name == CALL_READ and not tool.hints.read_only:
@@ -137,13 +139,13 @@ class Catalog:
         tools = [self.entry(tool) for tool in self.search(query, min(limit, gateway.MOST_RESULTS), caller)]
         if tools:
             return data_result({"tools": tools})
-        areas = gateway.areas(self._visible(caller.may), _AREAS_ON_REQUEST)
+        areas = gateway.areas(self._visible(caller.has_scopes), _AREAS_ON_REQUEST)
         return data_result({"tools": [], "hint": f"Try other words{f', such as an area: {areas}' if areas else ''}."})
 
     def _unwrap(self, tool: Tool, arguments: JsonObject, caller: Caller) -> Routed:
         """Answers `_describe`, or takes out an empty one, which hosts that fill in every argument send."""
         names = tool.input.get("properties", {})
-        if DESCRIBE not in arguments or DESCRIBE in names or tool.exact_input or not caller.may(tool.scopes):
+        if DESCRIBE not in arguments or DESCRIBE in names or tool.exact_input or not caller.has_scopes(tool.scopes):
             return tool, arguments
         wanted = arguments[DESCRIBE]
         if wanted in (None, ""):

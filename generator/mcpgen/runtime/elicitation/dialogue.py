@@ -90,7 +90,7 @@ class Dialogue:
                 raise ToolError("The handler's question changes each time that it runs, so no answer can count.")
             return None
 
-    def take_unsolicited(self) -> None:
+    def accept_stateless_answers(self) -> None:
         """Accept answers from now on even if no `requestState` shows that their questions were asked."""
         self._accepts_stateless = True
 
@@ -185,7 +185,7 @@ class CallContext(Struct):
     report: ProgressCallback
     confirmed: bool = False
     """Whether the user confirmed the whole call, so that nested calls need no confirmation."""
-    keep_poll: Callable[[UpstreamRequest], Awaitable[None]] | None = None
+    save_poll: Callable[[UpstreamRequest], Awaitable[None]] | None = None
     """In a task, a callback that saves the status request for a job that the API has accepted."""
     poll: UpstreamRequest | None = None
     """The status request that an earlier run of this task saved."""

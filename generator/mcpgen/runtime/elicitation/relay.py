@@ -31,7 +31,7 @@ class Relay:
         self._open = True
 
     @property
-    def awaited(self) -> list[asyncio.Future[JsonObject]]:
+    def pending_answers(self) -> list[asyncio.Future[JsonObject]]:
         """A future for each pending question, done once it is answered, times out or is cancelled."""
         return list(self._waiting.values())
 

@@ -115,7 +115,7 @@ class HandlerRunner:
         assert isinstance(tool, Handler)
         context.confirmed = tool.confirm is not None
         if tool.stateless_answers:
-            context.dialogue.take_unsolicited()
+            context.dialogue.accept_stateless_answers()
         with audit.handler_run(tool, context.caller) as line:
             value = await self.run_function(tool.function, call.arguments, context)
             # A value that cannot be encoded is the handler's fault.
@@ -127,7 +127,7 @@ class HandlerRunner:
     async def run_function(self, name: str, arguments: JsonObject, context: CallContext) -> Json:
         """Run the handler of a tool, a resource or a prompt for a client, and return its value."""
         journal = context.dialogue.journal
-        journal.given.append(arguments)
+        journal.known_values.append(arguments)
         request_secrets.set(partial(self._executor.upstreams.secrets, context.caller))
         value = await self._invoke(name, arguments, context)
         journal.check_values(value)

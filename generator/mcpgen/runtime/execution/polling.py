@@ -145,8 +145,8 @@ class Polling:
             if (asking := await self._locate(tool, poll, poller, first)) is None:
                 return tool, first
             pause = retry_seconds(first.reply.headers.get("retry-after"))
-            if call and call.keep_poll:
-                await call.keep_poll(asking)
+            if call and call.save_poll:
+                await call.save_poll(asking)
         shown = replace(tool, pick=tool.pick or poller.pick, paginate=None)
         try:
             async with asyncio.timeout(self._limit):

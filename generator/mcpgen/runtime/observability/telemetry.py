@@ -27,7 +27,7 @@ from ..errors import RpcError, SettingError
 from ..protocol.request import VERSION, RpcRequest
 from ..settings import read_variable, url
 from ..upstream import messages
-from ..upstream.base_urls import Url
+from ..upstream.messages import Url
 from . import tracing
 
 _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}

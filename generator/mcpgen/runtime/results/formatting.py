@@ -36,13 +36,7 @@ from .payload import (
 )
 from .reply import MergedPages, cause_of, describe_empty_reply, describe_unusable_reply, status_notes
 from .selection import SELECT
-from .truncation import (
-    Omission,
-    TruncationHints,
-    truncate_document,
-    truncate_text,
-    truncation_notice,
-)
+from .truncation import Omission, TruncationHints, truncate_document, truncate_text, truncation_notice
 
 if TYPE_CHECKING:
     from .expressions import Selection

@@ -36,6 +36,12 @@ _TARGET_TOO_LONG = "A request's URL must be shorter than 64 KB."
 _HEAD_OVERDUE = "The request's headers did not arrive in time (MCP_REQUEST_TIMEOUT)."
 
 
+def has_limits(server: uvicorn.Server) -> bool:
+    """Tell whether uvicorn was set up by this runtime, as `python -m NAME` does."""
+    protocol = server.config.http_protocol_class
+    return isinstance(protocol, type) and issubclass(protocol, LimitedProtocol)
+
+
 def limit_connections(server: uvicorn.Server, timeout: float) -> None:
     """Apply the limits to the connections that `server` accepts from now on, unless it has another HTTP parser."""
     current = server.config.http_protocol_class

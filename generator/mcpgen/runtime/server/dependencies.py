@@ -14,8 +14,8 @@ from ..errors import TOO_LARGE, TOO_SLOW
 from ..lru import LruCache
 from ..protocol.jsonrpc import too_large
 from ..settings import Settings
+from .body_budget import SMALL_BODY, BodyBudget
 from .http import OVERDUE
-from .limits import SMALL_BODY, BodyBudget
 
 _CALL = "mcp.call"
 
@@ -102,7 +102,7 @@ class DependencyRunner:
         key = (path, *map(id, dependencies.items), *map(id, dependencies.apps))
         if (route := self._routes.get(key)) is None:
             route = APIRoute(path, proceed, dependencies=dependencies.items, dependency_overrides_provider=dependencies)
-            self._routes.keep(key, route)
+            self._routes.put(key, route)
         return await self.run_route(route.app, app, scope, receive, send)
 
     async def run_route(self, route: ASGIApp, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:

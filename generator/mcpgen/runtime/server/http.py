@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 from starlette.types import Receive, Scope, Send
 
-from ..auth.authenticator import Authenticator, SourcePolicy, TrustedProxies
+from ..auth.authenticator import Authenticate, Authenticator, SourcePolicy, TrustedProxies
 from ..caller import LOCAL
 from ..declarations import JsonObject
 from ..errors import NOT_ALLOWED, NOT_FOUND, TOO_SLOW, UNAVAILABLE, RpcError
@@ -16,7 +16,7 @@ from ..protocol.jsonrpc import too_large
 from ..protocol.request import BY_CLIENT, Channel
 from ..store.base import StoreError
 from ..store.vault import Vault
-from .limits import SMALL_BODY, BodyBudget
+from .body_budget import SMALL_BODY, BodyBudget
 from .service import RpcResponse, Service
 
 _ASKABLE = ("elicitation", "sampling", "roots")
@@ -169,11 +169,11 @@ def _event(message: bytes) -> bytes:
 
 
 class Endpoint:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, authenticate: Authenticate | None) -> None:
         self._service = service
-        self._gate = SourcePolicy(service.settings)
-        self.identities = Authenticator(service.server, service.settings, service.upstreams)
-        self._addresses = TrustedProxies(service.settings.trusted_proxies) if service.settings.allow_anonymous else None
+        self._sources = SourcePolicy(service.settings, authenticated=authenticate is not None)
+        self.authenticator = Authenticator(service.server, service.settings, service.upstreams, authenticate)
+        self._proxies = TrustedProxies(service.settings.trusted_proxies) if service.settings.allow_anonymous else None
         self.bodies = BodyBudget()
         self._unwatched: set[HttpChannel] = set()
         self._seen: set[HttpChannel] = set()
@@ -184,50 +184,50 @@ class Endpoint:
         service, headers = self._service, dict(scope["headers"])
         if len(headers) < len(scope["headers"]):
             headers = _joined(scope["headers"])
-        exchange = HttpChannel(headers, receive, send, service.vault)
+        channel = HttpChannel(headers, receive, send, service.vault)
         peer = client[0] if (client := scope.get("client")) else None
         try:
-            self._gate.check_source(peer, headers)
+            self._sources.check_source(peer, headers)
             if scope["method"] != "POST":
                 raise RpcError(NOT_ALLOWED, "This MCP endpoint takes POST only.", None, {"allow": "POST"})
-            self._gate.check_media_type(headers)
-            exchange.caller = await self.identities.identify(headers)
-            if self._addresses and exchange.caller.account == LOCAL.id:
-                exchange.address = self._addresses.of(peer, headers.get(b"x-forwarded-for"))
-            self._watch_soon(exchange)
-            data = await exchange.read(service.settings.max_request, self.bodies)
-            self._watch_soon(exchange)
-            if (response := await service.respond(data, exchange)) and response.headers:
-                response.headers = self.identities.with_metadata(response.headers)
-            await exchange.finish(response)
+            self._sources.check_media_type(headers)
+            channel.caller = await self.authenticator.authenticate(scope, headers)
+            if self._proxies and channel.caller.account == LOCAL.id:
+                channel.address = self._proxies.of(peer, headers.get(b"x-forwarded-for"))
+            self._watch_soon(channel)
+            data = await channel.read(service.settings.max_request, self.bodies)
+            self._watch_soon(channel)
+            if (response := await service.respond(data, channel)) and response.headers:
+                response.headers = self.authenticator.with_metadata(response.headers)
+            await channel.finish(response)
         except RpcError as error:
-            await exchange.finish(RpcResponse(jsonrpc.failure(None, error), error.status, error.headers))
+            await channel.finish(RpcResponse(jsonrpc.failure(None, error), error.status, error.headers))
         except ConnectionResetError:
             pass
         except asyncio.CancelledError as cancellation:
             if cancellation.args != (BY_CLIENT,):
                 raise
-            await exchange.abandon()
+            await channel.abandon()
         finally:
-            self._unwatched.discard(exchange)
-            exchange.stop()
-            if exchange.large:
-                self.bodies.release(exchange)
+            self._unwatched.discard(channel)
+            channel.stop()
+            if channel.large:
+                self.bodies.release(channel)
 
-    def _watch_soon(self, exchange: HttpChannel) -> None:
+    def _watch_soon(self, channel: HttpChannel) -> None:
         """A deadline costs a timer and watching for a disconnect a task, so only requests that last get them."""
-        self._unwatched.add(exchange)
-        if self._sweeping is not exchange.loop:
-            self._sweeping = exchange.loop
-            exchange.loop.call_later(_SWEEP_SECONDS, self._sweep)
+        self._unwatched.add(channel)
+        if self._sweeping is not channel.loop:
+            self._sweeping = channel.loop
+            channel.loop.call_later(_SWEEP_SECONDS, self._sweep)
 
     def _sweep(self) -> None:
-        for exchange in self._unwatched & self._seen:
-            exchange.watch(self._service.settings.request_timeout)
+        for channel in self._unwatched & self._seen:
+            channel.watch(self._service.settings.request_timeout)
         self._seen = self._unwatched - self._seen
         self._sweeping, self._unwatched = None, set()
-        for exchange in self._seen:
-            self._watch_soon(exchange)
+        for channel in self._seen:
+            self._watch_soon(channel)
 
 
 def _joined(pairs: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:

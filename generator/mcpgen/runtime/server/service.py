@@ -15,7 +15,16 @@ from ..catalog.catalog import Catalog
 from ..content import ToolResult
 from ..declarations import JsonObject, Server
 from ..elicitation.rounds import Rounds
-from ..errors import FORBIDDEN, INTERNAL_ERROR, METHOD_NOT_FOUND, NOT_FOUND, RpcError, ToolError, internal_error
+from ..errors import (
+    FORBIDDEN,
+    INTERNAL_ERROR,
+    METHOD_NOT_FOUND,
+    NOT_FOUND,
+    UNAVAILABLE,
+    RpcError,
+    ToolError,
+    internal_error,
+)
 from ..execution.executor import Executor
 from ..observability.tracing import open_telemetry, run_traced
 from ..offload import compute
@@ -30,8 +39,8 @@ from ..protocol.request import BY_CLIENT, PREFIX, Channel, RpcRequest, validate_
 from ..settings import Settings
 from ..store.choice import open_store
 from ..store.vault import Vault
+from ..upstream.client import HttpClient
 from ..upstream.sender import Upstreams
-from .limits import Capacity
 
 if TYPE_CHECKING:
     from ..tasks.extension import Tasks
@@ -49,15 +58,36 @@ class RpcResponse(Struct):
     headers: Mapping[str, str] | None = None
 
 
+class ConcurrencyLimit:
+    """A context manager that counts the requests under way. At its limit it refuses, as a queue only adds delay."""
+
+    __slots__ = ("_limit", "_taken")
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._taken = 0
+
+    def __enter__(self) -> None:
+        if self._taken >= self._limit:
+            message = f"The server is overloaded, with {self._limit} requests under way (MCP_MAX_CONCURRENCY)."
+            raise RpcError(UNAVAILABLE, f"{message} This one was not started. Try again.", None, {"retry-after": "1"})
+        self._taken += 1
+
+    def __exit__(self, *_error: object) -> None:
+        self._taken -= 1
+
+
 class Service:
     """Raises SettingError. Opens no connection or file until a request needs it."""
 
-    def __init__(self, server: Server, settings: Settings, handlers: ModuleType | None = None) -> None:
+    def __init__(
+        self, server: Server, settings: Settings, handlers: ModuleType | None = None, client: HttpClient | None = None
+    ) -> None:
         self.server = server
         self.settings = settings
         self.store = open_store(server.name, settings)
         self._telemetry = open_telemetry(server, settings)
-        self.upstreams = Upstreams(server, settings)
+        self.upstreams = Upstreams(server, settings, client)
         self.vault = Vault([server.name, *self.upstreams.targets], settings.state_keys, self.store)
         self.catalog = Catalog(server, settings)
         self._discovery = Discovery(server)
@@ -71,7 +101,10 @@ class Service:
         self._meta = {PREFIX + "serverInfo": identity(server)}
         self._encoded_meta = Raw(msgspec.json.encode(self._meta))
         # Listen streams last for hours, and must not crowd out calls.
-        self._calls, self._streams = Capacity(settings.max_concurrency), Capacity(settings.max_concurrency)
+        self._calls, self._streams = (
+            ConcurrencyLimit(settings.max_concurrency),
+            ConcurrencyLimit(settings.max_concurrency),
+        )
         self._cancellable: dict[_RequestKey, asyncio.Task[object]] = {}
         # The cancellations that came while a worker parsed a large request, whose id was not yet known.
         self._parsing: dict[object, set[_RequestKey]] = {}
@@ -118,17 +151,17 @@ class Service:
     @property
     def questions(self) -> list[asyncio.Future[JsonObject]]:
         """Those that 2025 clients have yet to answer."""
-        return self._rounds.relay.awaited
+        return self._rounds.relay.pending_answers
 
-    def wind_down(self, patience: float = 0, *, spent: float = 0) -> None:
-        """End what would otherwise wait on a client for good, questions after `patience` seconds. Calls go on.
+    def begin_shutdown(self, timeout: float = 0, *, elapsed: float = 0) -> None:
+        """End listen streams now, and unanswered questions after `timeout` seconds. Calls go on.
 
-        `spent` is what has passed of that time, and of the time that tasks have to finish.
+        `elapsed` is what has passed of that time, and of the time that tasks have to finish.
         """
         self.subscriptions.close()
         if self._tasks:
-            self._tasks.workers.wind_down(spent)
-        asyncio.get_running_loop().call_later(max(0, patience - spent), self._rounds.relay.close)
+            self._tasks.workers.begin_shutdown(elapsed)
+        asyncio.get_running_loop().call_later(max(0, timeout - elapsed), self._rounds.relay.close)
 
     async def close(self) -> None:
         if self._tasks:

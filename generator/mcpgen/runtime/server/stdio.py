@@ -12,7 +12,7 @@ from typing import BinaryIO
 from ..declarations import JsonObject
 from ..protocol import jsonrpc
 from ..protocol.request import Channel
-from .limits import MAX_BUFFERED, SMALL_BODY
+from .body_budget import MAX_BUFFERED, SMALL_BODY
 from .service import Service
 
 _MAX_UNSTARTED = 64
@@ -80,8 +80,8 @@ async def serve(service: Service, source: BinaryIO, sink: BinaryIO) -> None:
         running.add(task := loop.create_task(answer(line)))
         task.add_done_callback(running.discard)
 
-    def stop(patience: float) -> None:
-        service.wind_down(patience)
+    def stop(timeout: float) -> None:
+        service.begin_shutdown(timeout)
         ended.set()
 
     def read() -> None:

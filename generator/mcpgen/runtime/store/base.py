@@ -71,7 +71,7 @@ class Store(Protocol):
     async def publish(self, item: bytes) -> None:
         """Append an item for every process to read."""
 
-    async def news(self, cursor: str | None) -> PublishedItems:
+    async def read_published(self, cursor: str | None) -> PublishedItems:
         """Return the items published after `cursor`. If it is None, return only the current cursor."""
 
     async def close(self) -> None: ...

@@ -75,7 +75,7 @@ class SqliteStore:
 
         await self._run(write)
 
-    async def news(self, cursor: str | None) -> PublishedItems:
+    async def read_published(self, cursor: str | None) -> PublishedItems:
         def read(db: sqlite3.Connection) -> PublishedItems:
             if cursor is None:
                 return PublishedItems(str(db.execute("SELECT coalesce(max(id), 0) FROM news").fetchone()[0]), [])

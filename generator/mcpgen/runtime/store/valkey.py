@@ -77,7 +77,7 @@ class ValkeyStore:
         pipeline.expire(self._stream_key, PUBLISHED_TTL)
         await self._run(pipeline.execute())
 
-    async def news(self, cursor: str | None) -> PublishedItems:
+    async def read_published(self, cursor: str | None) -> PublishedItems:
         if cursor is None:
             last = await self._run(self._client.xrevrange(self._stream_key, count=1))
             return PublishedItems(last[0][0].decode() if last else "0", [])

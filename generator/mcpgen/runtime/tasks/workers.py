@@ -118,7 +118,7 @@ class TaskRun:
                     return replace(record, asked=question, seconds=ANSWER_SECONDS)
             self._task_account = self._account
             dialogue = Dialogue(record, task_input.capabilities, {})
-            call = CallContext(caller, dialogue, self._report, poll=self.poll, keep_poll=self._save_poll)
+            call = CallContext(caller, dialogue, self._report, poll=self.poll, save_poll=self._save_poll)
             outcome = await dialogue.run(partial(executor.run, prepared, caller, call)) or record
             # An outcome that cannot be encoded must fail here, where it becomes the task's error.
             with report_writes_on_error(record):
@@ -252,14 +252,14 @@ class Workers:
             if run.task.id == id:
                 run.stop()
 
-    def wind_down(self, spent: float = 0) -> None:
-        """Stop taking tasks, and requeue those that only poll. `spent` seconds of the drain timeout have passed."""
-        self._deadline = self._deadline or time.monotonic() + self._settings.drain_timeout - spent
+    def begin_shutdown(self, elapsed: float = 0) -> None:
+        """Stop taking tasks, and requeue those that only poll. `elapsed` seconds of the drain timeout have passed."""
+        self._deadline = self._deadline or time.monotonic() + self._settings.drain_timeout - elapsed
         self._rebalance()
 
     async def close(self) -> None:
         """Wait for the runs until the drain timeout, then stop those that remain."""
-        self.wind_down()
+        self.begin_shutdown()
         assert self._deadline
         if self._loops:
             consumer, recovery = self._loops

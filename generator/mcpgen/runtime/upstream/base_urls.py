@@ -1,54 +1,13 @@
 """Where an API's requests go."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Self
 from urllib.parse import urljoin, urlsplit
 
 from ..declarations import Api, Operation, Server
 from ..errors import SettingError
 from ..settings import read_variable, url
-from .encoding.styles import path_text, query_text
-from .messages import UpstreamRequest, join_queries
+from .messages import Url
 from .variables import URL, in_effect, is_absolute, needs_url, preferred
-
-_PORTS = {"http": 80, "https": 443}
-
-
-class Url(NamedTuple):
-    """A URL, with its origin in the one spelling by which origins are compared."""
-
-    scheme: str
-    host: str
-    port: int
-    origin: str
-    path: str
-    query: str
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        """Drops user information and fragment. Raises ValueError for anything but an HTTP URL."""
-        parts = urlsplit(text)
-        if parts.scheme not in _PORTS or not (host := parts.hostname) or set(host) & set("\\ %"):
-            raise ValueError("an HTTP URL")
-        port = parts.port or _PORTS[parts.scheme]
-        authority = (f"[{host}]" if ":" in host else host) + ("" if port == _PORTS[parts.scheme] else f":{port}")
-        origin = f"{parts.scheme}://{authority}"
-        return cls(parts.scheme, host, port, origin, path_text(parts.path), query_text(parts.query))
-
-    @classmethod
-    def base(cls, text: str) -> Self:
-        address = cls.parse(text)
-        return address._replace(path=address.path.rstrip("/"))
-
-    def __str__(self) -> str:
-        return self.origin + self.path + (self.query and f"?{self.query}")
-
-    def url(self, request: UpstreamRequest, extra_query: str = "") -> str:
-        if request.rooted:
-            url, query = self.origin + request.path, request.query
-        else:
-            url, query = self.origin + self.path + request.path, join_queries(self.query, request.query)
-        return f"{url}?{join_queries(query, extra_query)}" if query or extra_query else url
 
 
 class BaseUrls:

@@ -5,7 +5,7 @@ import os
 import re
 import ssl
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
@@ -67,12 +67,17 @@ _LASTING = {
     _E_TOO_LARGE: "its reply's headers are too large",
 }
 
+HttpClient: TypeAlias = Callable[
+    [str, str, dict[str, str], bytes | None], Awaitable[tuple[int, Mapping[str, str], bytes]]
+]
+"""Takes a method, a URL, headers and a body, and returns the status, the headers and the decompressed body."""
 
-def codings_of(head: bytes) -> list[str]:
+
+def codings_of(headers: Headers) -> list[str]:
     """List a reply's compressions, in the order in which to undo them."""
-    if b"content-encoding" not in head.lower():
+    if "content-encoding" not in headers:
         return []
-    labels = map(str.strip, Headers(head).get("content-encoding", "").lower().split(","))
+    labels = map(str.strip, headers["content-encoding"].lower().split(","))
     return [label for label in labels if label in _FORMATS][::-1]
 
 
@@ -243,8 +248,10 @@ class Multi:
 
 
 class RawReply(Struct):
+    """An HTTP response."""
+
     status: int
-    head: bytes
+    headers: Headers
     body: bytes
 
 
@@ -318,7 +325,9 @@ class _Transfer:
         self._form = form
 
     def unload(self, body: bytes | None) -> RawReply:
-        response = RawReply(self.handle.getinfo(pycurl.RESPONSE_CODE), b"".join(self._head), self._body.getvalue())
+        response = RawReply(
+            self.handle.getinfo(pycurl.RESPONSE_CODE), Headers(b"".join(self._head)), self._body.getvalue()
+        )
         self._head.clear()
         self._body, self._size, self._sent, self.task = BytesIO(), 0, False, None
         if body:
@@ -396,15 +405,15 @@ class Client:
         headers: Mapping[str, str],
         body: bytes | None,
         timeout: float,
-        stranger: Sequence[str] | None = None,
+        pinned: Sequence[str] | None = None,
     ) -> RawReply:
-        """`stranger` marks a host that sees no client certificate, and holds its vetted "host:port:addresses"."""
+        """Send a request. `pinned` is "host:port:addresses" of another origin, which gets no client certificate."""
         multi, task = self._multi or self._open(), asyncio.current_task()
         assert task
-        if stranger is None and self._idle:
+        if pinned is None and self._idle:
             transfer = self._idle.pop()
         else:
-            own = self._identity if stranger is None else {pycurl.RESOLVE: [f"+{each}" for each in stranger]}
+            own = self._identity if pinned is None else {pycurl.RESOLVE: [f"+{each}" for each in pinned]}
             transfer = _Transfer(self._options | own, self._limit, self._memory, multi)
         handle, transfer.task = transfer.handle, task
         proxy = self._proxies["https" if url[:5].lower() == "https" else "http"]
@@ -420,12 +429,12 @@ class Client:
             self._memory.finish(task, 0)
             raise fault from None
         response = transfer.unload(body)
-        if stranger is None and len(self._idle) < _IDLE_CONNECTIONS:
+        if pinned is None and len(self._idle) < _IDLE_CONNECTIONS:
             self._idle.append(transfer)
         else:
             handle.close()
         try:
-            if codings := codings_of(response.head):
+            if codings := codings_of(response.headers):
                 response.body = await self._decompress(codings, response, task, timeout)
         finally:
             self._memory.finish(task, len(response.body))
@@ -460,6 +469,30 @@ class Client:
             multi.close()
         while self._idle:
             self._idle.pop().handle.close()
+
+
+class CustomClient:
+    """Puts the server's limits around an application's own `HttpClient`."""
+
+    def __init__(self, send: HttpClient, settings: Settings) -> None:
+        self._send = send
+        self._limit = settings.max_reply
+
+    async def fetch(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, timeout: float
+    ) -> RawReply:
+        """Send a request. Raises TransportError, as if the request may have gone out."""
+        try:
+            async with asyncio.timeout(timeout):
+                status, fields, content = await self._send(method, url, dict(headers), body)
+        except TimeoutError:
+            raise TransportError(_LASTING[pycurl.E_OPERATION_TIMEDOUT], sent=True) from None
+        except Exception as error:
+            raise TransportError(f"the client raised {type(error).__name__}", sent=True, transient=True) from None
+        if len(content) > self._limit:
+            raise TransportError(_TOO_LARGE.format(self._limit), sent=True, status=status)
+        lines = "".join(f"\n{name}: {value}" for name, value in fields.items())
+        return RawReply(status, Headers(f"{lines}\n".encode()), content)
 
 
 def _proxy_variable(environ: Mapping[str, str], *prefixes: str) -> bytes:

@@ -9,8 +9,7 @@ from ..masking import MASK, Secrets, mask_text
 from ..offload import leave_loop
 from ..text import escape_invisible
 from .auth.fields import AuthFields, has_secret_name
-from .base_urls import Url
-from .messages import GeneratedKey, UpstreamRequest
+from .messages import GeneratedKey, UpstreamRequest, Url, merge_headers
 
 _MAX_BODY_ON_LOOP = 1 << 20
 # Letters alone, so that no encoding changes it, and valid base64, so that it can stand for a file.
@@ -27,7 +26,7 @@ def display(request: UpstreamRequest, base: Url, masked: AuthFields, secrets: Se
         path=mask_text(secrets, base.path, strict=True, replacement=MASK), query=_VALUE.sub(MASK, base.query)
     )
     lines = [f"{request.method} {base.url(request, masked.query)}"]
-    for name, value in masked.over(request.headers).items():
+    for name, value in merge_headers(request.headers, masked.headers, masked.cookie).items():
         shown = "(a new key)" if isinstance(value, GeneratedKey) else _BOUNDARY.sub("", value)
         lines.append(f"{name}: {shown}")
     if request.body:

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from typing import NamedTuple, Self
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from ..masking import Secrets
+from .encoding.styles import path_text, query_text
+
+_PORTS = {"http": 80, "https": 443}
 
 
 class Headers(Mapping[str, str]):
@@ -47,6 +52,16 @@ def _label(name: str) -> bytes:
 
 def join_queries(first: str, second: str) -> str:
     return f"{first}&{second}" if first and second else first or second
+
+
+def merge_headers(headers: Mapping[str, str], added: Mapping[str, str], cookie: str = "") -> dict[str, str]:
+    """Add headers, replacing any of the same name, and put `cookie` before any other cookies."""
+    merged = {**headers, **added}
+    if len(set(map(str.lower, merged))) < len(merged):
+        merged = dict({name.lower(): (name, value) for name, value in merged.items()}.values())
+    if cookie:
+        merged["Cookie"] = "; ".join(filter(None, (cookie, headers.get("Cookie"))))
+    return merged
 
 
 class GeneratedKey(str):
@@ -92,3 +107,40 @@ class Reply(Struct):
     """What to make of a status that is no success: the variable to set, or that a write may have gone through."""
     secrets: Secrets = ()
     """The credentials to mask in whatever of this reply goes to a client."""
+
+
+class Url(NamedTuple):
+    """A URL, with its origin in the one spelling by which origins are compared."""
+
+    scheme: str
+    host: str
+    port: int
+    origin: str
+    path: str
+    query: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Drops user information and fragment. Raises ValueError for anything but an HTTP URL."""
+        parts = urlsplit(text)
+        if parts.scheme not in _PORTS or not (host := parts.hostname) or set(host) & set("\\ %"):
+            raise ValueError("an HTTP URL")
+        port = parts.port or _PORTS[parts.scheme]
+        authority = (f"[{host}]" if ":" in host else host) + ("" if port == _PORTS[parts.scheme] else f":{port}")
+        origin = f"{parts.scheme}://{authority}"
+        return cls(parts.scheme, host, port, origin, path_text(parts.path), query_text(parts.query))
+
+    @classmethod
+    def base(cls, text: str) -> Self:
+        address = cls.parse(text)
+        return address._replace(path=address.path.rstrip("/"))
+
+    def __str__(self) -> str:
+        return self.origin + self.path + (self.query and f"?{self.query}")
+
+    def url(self, request: UpstreamRequest, extra_query: str = "") -> str:
+        if request.rooted:
+            url, query = self.origin + request.path, request.query
+        else:
+            url, query = self.origin + self.path + request.path, join_queries(self.query, request.query)
+        return f"{url}?{join_queries(query, extra_query)}" if query or extra_query else url

@@ -9,8 +9,7 @@ from urllib.parse import urljoin
 
 from ..declarations import ApiKey
 from .auth.fields import without_keys
-from .base_urls import Url
-from .messages import Reply, UpstreamRequest
+from .messages import Reply, UpstreamRequest, Url
 
 STATUSES = frozenset({301, 302, 303, 307, 308})
 MOST_HOPS = 10

@@ -20,11 +20,11 @@ from ..settings import Settings
 from . import redirects
 from .auth.credentials import CallCredentials, Credentials
 from .auth.fields import AuthFields
-from .base_urls import BaseUrls, Url
-from .client import Client, RawReply, TransportError
+from .base_urls import BaseUrls
+from .client import Client, CustomClient, HttpClient, RawReply, TransportError
 from .display import display
 from .encoding.builder import RequestBuilder
-from .messages import Headers, Reply, UpstreamRequest
+from .messages import Reply, UpstreamRequest, Url, merge_headers
 from .redirects import as_get
 
 _BUSY = frozenset({429, 502, 503, 504})
@@ -47,7 +47,8 @@ class Route(Struct, frozen=True):
     base: Url
     credentials: Credentials
     access: CallCredentials
-    client: Client
+    client: Client | CustomClient
+    cross_origin_client: Client
     timeout: float
     retries: int
 
@@ -112,14 +113,14 @@ class UpstreamCall:
         response = await route.client.fetch(
             request.method,
             route.base.url(request, proof.query) if proof.query else url,
-            proof.over(request.headers),
+            merge_headers(request.headers, proof.headers, proof.cookie),
             request.body,
             self._deadline - time.monotonic(),
         )
         return self._reply(response, url)
 
     def _reply(self, response: RawReply, url: str) -> Reply:
-        return Reply(response.status, Headers(response.head), response.body, url, "", self._own)
+        return Reply(response.status, response.headers, response.body, url, "", self._own)
 
     async def _redirected(self, reply: Reply, proof: AuthFields) -> Reply:
         """A redirect that is not followed is the reply, and its advice says why."""
@@ -187,7 +188,7 @@ class UpstreamCall:
         remaining = self._deadline - time.monotonic()
         # An API may copy the request's query, key included, into the Location.
         url = target.origin + mask_text(self._secrets, str(target).removeprefix(target.origin), replacement=MASK)
-        response = await self._route.client.fetch(request.method, url, headers, None, remaining, pinned)
+        response = await self._route.cross_origin_client.fetch(request.method, url, headers, None, remaining, pinned)
         reply = self._reply(response, url)
         if reply.status in (401, 403):
             reply.advice = (
@@ -241,9 +242,9 @@ class TokenExchanger(Protocol):
 
     async def token(self, api: str, subject: str) -> str: ...
 
-    def issued(self, api: str, subject: str) -> str | None: ...
+    def cached_token(self, api: str, subject: str) -> str | None: ...
 
-    def forget(self, api: str, subject: str) -> None: ...
+    def invalidate(self, api: str, subject: str) -> None: ...
 
 
 class _Upstream(NamedTuple):
@@ -255,10 +256,11 @@ class _Upstream(NamedTuple):
 class Upstreams:
     """Raises SettingError for a variable that is wrong, and opens nothing until the first call."""
 
-    def __init__(self, server: Server, settings: Settings) -> None:
+    def __init__(self, server: Server, settings: Settings, client: HttpClient | None = None) -> None:
         self._server = server
         self._settings = settings
         self._client = Client(settings)
+        self._api_client = CustomClient(client, settings) if client else self._client
         self._apis = {api.name: self._upstream(api) for api in server.apis}
         credentials = [each.credentials for each in self._apis.values()]
         self._renewing = [each for each in credentials if each.renews]
@@ -295,7 +297,7 @@ class Upstreams:
             elif (
                 isinstance(standing, SubjectToken)
                 and self.exchange
-                and (token := self.exchange.issued(api, standing.text))
+                and (token := self.exchange.cached_token(api, standing.text))
             ):
                 secrets += (Secret(token, "Bearer"),)
         return secrets
@@ -334,7 +336,7 @@ class Upstreams:
             raise ToolError("The API was not called, as this process is not set up to exchange tokens.")
         reply = await UpstreamCall(route, request, await self.exchange.token(api, standing.text)).run()
         if reply.status == 401:
-            self.exchange.forget(api, standing.text)
+            self.exchange.invalidate(api, standing.text)
         return reply
 
     def _api_name(self, operation: Operation) -> str:
@@ -362,4 +364,4 @@ class Upstreams:
             raise ToolError(f"The spec gives this tool no usable URL. The operator can set {bases.variable}.") from None
         builder = RequestBuilder(operation, credentials.keys, self._server.definitions)
         access, retries = credentials.of_server(operation), self._settings.upstream_retries
-        return Route(operation, builder, base, credentials, access, self._client, timeout, retries)
+        return Route(operation, builder, base, credentials, access, self._api_client, self._client, timeout, retries)

@@ -111,7 +111,7 @@ class Resources:
     def choices(self, request: RpcRequest, uri: str, argument: str) -> tuple[str, ...] | None:
         """None for an unknown template."""
         for resource, _ in self._entries:
-            if resource.uri == uri and request.channel.caller.may(resource.scopes):
+            if resource.uri == uri and request.channel.caller.has_scopes(resource.scopes):
                 return tuple(to_text(c) for c in self._schema(resource, argument).get("enum", ()) if c is not None)
         return None
 
@@ -125,7 +125,7 @@ class Resources:
             {"uriTemplate" if templates else "uri": resource.uri, "name": resource.name}
             | without_empty(title=resource.title, description=resource.description, mimeType=_mime_type(resource))
             for resource, template in sorted(self._entries, key=lambda entry: entry[0].name)
-            if bool(template.names) == templates and request.channel.caller.may(resource.scopes)
+            if bool(template.names) == templates and request.channel.caller.has_scopes(resource.scopes)
         ]
         return list_result(request, key, entries, self._cache, private=self._scoped)
 

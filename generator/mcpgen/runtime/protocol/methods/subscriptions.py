@@ -51,7 +51,7 @@ class Announcements:
     async def _read(self) -> None:
         with suppress(StoreError):
             start = self._cursor
-            cursor, items = await self._store.news(start)
+            cursor, items = await self._store.read_published(start)
             # Listeners that arrive together each read, and the first to get its answer counts.
             if self._cursor == start:
                 self._cursor = cursor

@@ -14,7 +14,7 @@ from ...masking import MASK, Secret
 from ...text import name_words
 from ..encoding.builder import FRAMING_HEADERS
 from ..encoding.styles import cookie_text, header_text, percent
-from ..messages import join_queries
+from ..messages import join_queries, merge_headers
 
 _SECRET_NAME = re.compile(
     r"(token|secret|pass(word|wd|phrase|code)|credentials?|authorization|authentication|signature|sess(ion)?-?(id)?"
@@ -98,16 +98,7 @@ class AuthFields(Struct, frozen=True):
     secrets: tuple[Secret, ...] = ()
 
     def __repr__(self) -> str:
-        return "Proof(...)"
-
-    def over(self, headers: Mapping[str, str]) -> Mapping[str, str]:
-        """A request's headers with these added, or put in the place of any of the same name."""
-        merged = {**headers, **self.headers}
-        if len(set(map(str.lower, merged))) < len(merged):
-            merged = dict({name.lower(): (name, value) for name, value in merged.items()}.values())
-        if self.cookie:
-            merged["Cookie"] = "; ".join(filter(None, (self.cookie, headers.get("Cookie"))))
-        return merged
+        return "AuthFields(...)"
 
     def masked(self) -> "AuthFields":
         return AuthFields(
@@ -121,7 +112,7 @@ def merge_fields(proofs: Iterable[AuthFields]) -> AuthFields:
     total = AuthFields()
     for each in proofs:
         cookie = "; ".join(filter(None, (total.cookie, each.cookie)))
-        headers = AuthFields(each.headers).over(total.headers)
+        headers = merge_headers(total.headers, each.headers)
         total = AuthFields(headers, join_queries(total.query, each.query), cookie, total.secrets + each.secrets)
     return total
 

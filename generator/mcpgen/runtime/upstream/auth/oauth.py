@@ -13,8 +13,9 @@ from ...declarations import Basic, JsonObject, OAuth
 from ...errors import SettingError, ToolError
 from ...masking import Secret, mask_text
 from ...settings import read_variable, url
-from ..base_urls import BaseUrls, Url
+from ..base_urls import BaseUrls
 from ..client import Client, RawReply, TransportError
+from ..messages import Url
 from .fields import AuthFields, auth_fields
 
 _RENEW_AHEAD = 60
