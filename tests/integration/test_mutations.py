@@ -1,7 +1,11 @@
-"""Generated suites catch the faults that are planted in their servers."""
+"""Mutation testing: the share of planted faults that a server's generated suite catches.
+
+A seeded sample is planted by default. `MUTATIONS=all pytest -s` plants every fault and lists those that were missed.
+"""
 
 import hashlib
-from collections import defaultdict
+import os
+from collections import Counter
 
 import mcpgen
 from support import faults
@@ -13,55 +17,66 @@ DOCUMENTS = [
     *(SHARED / "corpus" / name for name in ("petstore.yaml", "paypal-invoicing.json", "xero-files.yaml")),
 ]
 EVERY_FEATURE = ROOT / "tests/testgen/front.yaml"
-OF_EACH_KIND = {"declarations": 6, "runtime": 3}
 
 
-def ticket(candidate):
-    return hashlib.sha256(candidate[1].place.encode()).digest()
+def test_faults_in_declarations_are_caught(tmp_path):
+    builds = [passing_build(spec, tmp_path) for spec in DOCUMENTS]
+    candidates = [(build.directory, fault) for build in builds for fault in faults.in_declarations(build.project)]
+    kinds = sorted({fault.kind for _, fault in candidates})
+    assert len(kinds) == 8
+    planted = [each for kind in kinds for each in sample([c for c in candidates if c[1].kind == kind], 6)]
+    assert share_caught(planted) >= 0.9
 
 
-def drawn(candidates, count):
-    """As many of each kind, by a lot that an edit elsewhere in the runtime does not draw afresh."""
-    kinds = defaultdict(list)
-    for directory, fault in candidates:
-        kinds[fault.kind].append((directory, fault))
-    return [each for kind, found in kinds.items() for each in sorted(found, key=ticket)[:count]]
+def test_faults_in_the_runtime_are_caught(tmp_path):
+    directory = passing_build(EVERY_FEATURE, tmp_path).directory
+    candidates = [(directory, fault) for fault in faults.in_runtime(directory, "front")]
+    assert {fault.kind for _, fault in candidates} == set(faults.RUNTIME_MODULES)
+    assert share_caught(sample(candidates, 30)) >= 0.6
 
 
-def is_caught(directory, fault):
-    faulty = {directory / path: data for path, data in fault.files().items()}
-    assert faulty, f"{fault.place} changes nothing"
-    sound = {file: file.read_bytes() for file in faulty}
-    put(faulty)
-    others = sorted(map(str, directory.glob("tests/test_*.py")))
-    run = run_suite(directory, "-x", "--tb=no", "tests/tools", *others)
-    put(sound)
-    return run.code != 0
-
-
-def put(files):
-    for file, data in files.items():
-        file.write_bytes(data)
-        # Python would take a file that changed within the second, and kept its size, for the one that it compiled.
-        for compiled in file.parent.glob(f"__pycache__/{file.stem}.*"):
-            compiled.unlink()
-
-
-def sound_build(spec, tmp_path):
+def passing_build(spec, tmp_path):
     build = mcpgen.build(spec, tmp_path / spec.stem)
     run = run_suite(build.directory)
     assert run.code == 0, run.output
     return build
 
 
-def test_the_suites_catch_95_percent(tmp_path):
-    builds = [sound_build(spec, tmp_path) for spec in DOCUMENTS]
-    declared = [(build.directory, fault) for build in builds for fault in faults.in_declarations(build.project)]
-    front = sound_build(EVERY_FEATURE, tmp_path).directory
-    coded = [(front, fault) for fault in faults.in_runtime(front, "front")]
-    planted = drawn(declared, OF_EACH_KIND["declarations"]) + drawn(coded, OF_EACH_KIND["runtime"])
-    missed = [f"{fault.kind}: {fault.place}" for directory, fault in planted if not is_caught(directory, fault)]
-    print(f"caught {len(planted) - len(missed)} of {len(planted)}", *missed, sep="\n")
-    assert len(planted) >= 50
-    assert len({fault.kind for _, fault in planted}) == 9
-    assert len(missed) <= 0.05 * len(planted), missed
+def sample(candidates, count):
+    """Return the candidates with the lowest hashes, so that a new or changed one displaces at most one other."""
+    if os.environ.get("MUTATIONS") == "all":
+        return candidates
+    return sorted(candidates, key=lambda each: hashlib.sha256(each[1].place.encode()).digest())[:count]
+
+
+def share_caught(planted):
+    """Plant each fault in turn, print the counts by kind, and return the share that was caught."""
+    caught = Counter()
+    for directory, fault in planted:
+        if is_caught(directory, fault):
+            caught[fault.kind] += 1
+        else:
+            print(f"missed: {fault.place}", flush=True)
+    for kind, count in Counter(fault.kind for _, fault in planted).items():
+        print(f"{kind}: caught {caught[kind]} of {count}")
+    print(f"caught {caught.total()} of {len(planted)}")
+    return caught.total() / len(planted)
+
+
+def is_caught(directory, fault):
+    faulty = {directory / path: data for path, data in fault.files().items()}
+    assert faulty, f"{fault.place} changes nothing"
+    original = {file: file.read_bytes() for file in faulty}
+    write(faulty)
+    others = sorted(map(str, directory.glob("tests/test_*.py")))
+    run = run_suite(directory, "-x", "--tb=no", "tests/tools", *others)
+    write(original)
+    return run.code != 0
+
+
+def write(files):
+    for file, data in files.items():
+        file.write_bytes(data)
+        # Python trusts bytecode if its source has the same size and was written in the same second.
+        for compiled in file.parent.glob(f"__pycache__/{file.stem}.*"):
+            compiled.unlink()

@@ -1,6 +1,7 @@
-"""Every fault of each kind that could be planted in a built server. Nothing here looks at its tests."""
+"""The faults to plant in a built server for mutation testing. Nothing here looks at its tests."""
 
 import ast
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,60 +10,57 @@ from msgspec.structs import replace as changed
 from mcpgen.emit.render import render
 from mcpgen.runtime.declarations import ApiKey, Basic, Bearer, Confirm, Operation
 
-RUNTIME = {
-    "path": ["upstream/encoding/builder.py"],
-    "style": ["upstream/encoding/styles.py"],
-    "body field": ["upstream/encoding/bodies.py", "upstream/encoding/multipart.py"],
-    "credential": ["upstream/auth/credentials.py", "upstream/auth/fields.py"],
-    "mirrored header": ["protocol/request.py"],
-    "confirmation": ["elicitation/confirmation.py", "elicitation/request_state.py"],
-    "error code": ["errors.py"],
-}
-"""The modules that answer for each kind."""
-
-OTHER_MATTERS = {
-    *("of_caller", "_misfit", "operator_headers", "_operator_header"),  # Credentials that no spec declares.
-    *("secrets", "_header_secret", "masked"),  # Masking.
-    *("_advice", "_mismatch", "_field"),  # The wording of messages and forms.
-}
-"""The functions in those modules whose faults are of none of the kinds."""
+RUNTIME_MODULES = [
+    "upstream/encoding/builder.py",
+    "upstream/encoding/styles.py",
+    "upstream/encoding/bodies.py",
+    "upstream/encoding/multipart.py",
+    "upstream/encoding/xml_writer.py",
+    "upstream/auth/credentials.py",
+    "upstream/auth/fields.py",
+    "protocol/request.py",
+    "elicitation/confirmation.py",
+    "elicitation/request_state.py",
+    "errors.py",
+]
+"""The modules that build a request, authenticate it, check an MCP request, confirm a call and define error codes."""
 
 
 @dataclass(frozen=True)
 class Fault:
     kind: str
     place: str
+    """Where it is, without a line number, so that an edit elsewhere does not change it."""
     files: partial
-    """Gives the faulty files, by path."""
+    """Returns the faulty files, by path."""
 
 
 def in_declarations(project):
-    server = project.server
+    """Yield a fault for each wrong value that an operation or a security scheme could be declared with."""
+    server, render_with = project.server, partial(_rendered, project, render(project))
     for index, tool in enumerate(server.tools):
         for kind, detail, changes in _of_operation(tool, server) if isinstance(tool, Operation) else ():
             tools = (*server.tools[:index], changed(tool, **changes), *server.tools[index + 1 :])
-            yield Fault(kind, f"{server.name} {tool.name} {detail}", partial(_rendered, project, tools=tools))
+            yield Fault(kind, f"{server.name} {tool.name} {detail}", partial(render_with, tools=tools))
     (api,) = server.apis
     for scheme in api.schemes:
         other = Bearer(scheme.name) if isinstance(scheme, Basic | ApiKey) else Basic(scheme.name)
         wrong = changed(scheme, parameter=f"{scheme.parameter}x") if isinstance(scheme, ApiKey) else other
         apis = (changed(api, schemes=_with(api.schemes, scheme, wrong)),)
-        yield Fault("credential", f"{server.name} scheme {scheme.name}", partial(_rendered, project, apis=apis))
+        yield Fault("credential", f"{server.name} scheme {scheme.name}", partial(render_with, apis=apis))
 
 
 def in_runtime(directory, package):
-    """Each condition reversed, and each error code off by one."""
-    for kind, modules in RUNTIME.items():
-        for module in modules:
-            path = f"{package}/_runtime/{module}"
-            source = (directory / path).read_text()
-            nodes = list(ast.walk(ast.parse(source)))
-            aside = {each for node in nodes if getattr(node, "name", "") in OTHER_MATTERS for each in ast.walk(node)}
-            for index, node in enumerate(nodes):
-                is_site = _is_code(node) if kind == "error code" else isinstance(node, ast.If | ast.IfExp)
-                if is_site and node not in aside:
-                    place = f"{module} {ast.unparse(getattr(node, 'test', node))}"
-                    yield Fault(kind, place, partial(_rewritten, path, source, index))
+    """Yield a fault for each `if` of each module, negated, and for each error code, off by one."""
+    for module in RUNTIME_MODULES:
+        path = f"{package}/_runtime/{module}"
+        source = (directory / path).read_text()
+        seen = Counter()
+        for index, node in enumerate(ast.walk(ast.parse(source))):
+            if isinstance(node, ast.If | ast.IfExp) or (module == "errors.py" and _is_code(node)):
+                text = ast.unparse(getattr(node, "test", node))
+                seen[text] += 1
+                yield Fault(module, f"{module} {text} #{seen[text]}", partial(_rewritten, path, source, index))
 
 
 def _is_code(node):
@@ -79,10 +77,10 @@ def _rewritten(path, source, index):
     return {path: ast.unparse(tree).encode()}
 
 
-def _rendered(project, **changes):
-    sound, faulty = render(project), render(replace(project, server=changed(project.server, **changes)))
+def _rendered(project, original, **changes):
+    faulty = render(replace(project, server=changed(project.server, **changes)))
     package = f"{project.server.name}/"
-    return {path: data for path, data in faulty.items() if path.startswith(package) and data != sound[path]}
+    return {path: data for path, data in faulty.items() if path.startswith(package) and data != original[path]}
 
 
 def _with(items, old, new):
@@ -118,7 +116,7 @@ def _of_operation(tool, server):
 
 
 def _restyled(parameter, schema):
-    """Only changes that alter the request for some valid value."""
+    """Yield the changes of style that alter the request for some valid value."""
     if parameter.media_type:
         return
     if parameter.location == "path":
