@@ -157,5 +157,6 @@ def test_every_line_is_written_in_order_or_counted(pair, nowait, monkeypatch, ca
         os.close(sink)
         *written, last = reading.result()
     assert last == b"audit\n" and written == sorted(set(written) & set(lines))
-    [report] = caplog.records
-    assert (report.levelno, report.fields) == (logging.ERROR, {"dropped": len(lines) - len(written)})
+    # The writer thread may catch up once in between, and then reports twice.
+    assert {report.levelno for report in caplog.records} == {logging.ERROR}
+    assert sum(report.fields["dropped"] for report in caplog.records) == len(lines) - len(written)

@@ -1,4 +1,4 @@
-"""The FastAPI app."""
+"""Builds the FastAPI app that serves /mcp and the health probes."""
 
 import asyncio
 import multiprocessing
@@ -42,7 +42,7 @@ _WORKER_CANNOT_START = 3
 
 
 class McpApp(FastAPI):
-    """Add middleware, dependencies and routes to it, mount it or include its router, as with any FastAPI app.
+    """A FastAPI app that serves MCP. It takes middleware and routes, and can be mounted or included like any other.
 
     Dependencies guard /mcp alone. Probes and OAuth discovery come without credentials.
     """
@@ -171,7 +171,7 @@ class McpApp(FastAPI):
 
 
 class _McpRoute(APIRoute):
-    """An APIRoute, since `include_router` gives its dependencies to no other kind of route."""
+    """The route of /mcp. It is an APIRoute, since `include_router` gives its dependencies to no other kind."""
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Older versions of FastAPI copy an included route, and keep only its constructor's arguments.

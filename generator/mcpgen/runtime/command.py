@@ -1,4 +1,4 @@
-"""`python -m NAME`."""
+"""Implements `python -m NAME`, which serves MCP over HTTP or stdio."""
 
 import argparse
 import asyncio
@@ -22,7 +22,7 @@ _EXIT_SECONDS = 2
 
 
 def main(server: Server, handlers: ModuleType | None = None, *, app: str, argv: Sequence[str] | None = None) -> None:
-    """`app` is the import string of the ASGI app, which every worker loads for itself."""
+    """Parse the command line and serve. `app` is the ASGI app's import string, which each worker loads."""
     options = _parser(server).parse_args(argv)
     if options.stdio:
         streams.claim_stdio()
@@ -81,7 +81,7 @@ def _serve_http(app: str, settings: Settings, options: argparse.Namespace) -> No
 
 
 def _exit_drained(*_signal: object) -> None:
-    """uvicorn raises the signal again once it has drained, and a stop that went well is no failure."""
+    """Exit with status 0 when uvicorn raises SIGTERM again after it has drained."""
     # Python waits for its threads at exit, and a handler may be stuck in one.
     backstop = threading.Timer(_EXIT_SECONDS, _exit_now)
     backstop.daemon = True

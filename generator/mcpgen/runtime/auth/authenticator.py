@@ -32,11 +32,11 @@ Authenticate: TypeAlias = Callable[[HTTPConnection], Awaitable[Caller | None]]
 """An application's own authenticator. It returns None to refuse the request."""
 
 # A DNS name and a port.
-_LONGEST_AUTHORITY = 260
-_MOST_HOPS = 32
+_MAX_AUTHORITY = 260
+_MAX_LOOPBACK_HOPS = 32
 
-OPEN_UP = "set MCP_BEARER_TOKENS or MCP_OAUTH_ISSUER, or MCP_ALLOW_ANONYMOUS=true to serve anyone"
-STRONGER_TOKENS = (
+_HOW_TO_AUTHENTICATE = "set MCP_BEARER_TOKENS or MCP_OAUTH_ISSUER, or MCP_ALLOW_ANONYMOUS=true to serve anyone"
+_USE_STRONG_TOKENS = (
     f"give MCP_BEARER_TOKENS random tokens of {MIN_SECRET_LENGTH} characters or more, as `openssl rand -hex 32` prints"
 )
 
@@ -67,14 +67,14 @@ class Authenticator:
         hashes = (hashlib.sha256(token.encode()).digest() for token in settings.bearer_tokens or ())
         self._static = {each: Caller(f"token:{each.hex()[:16]}") for each in hashes}
         if has_guessable_token(settings):
-            log.warning("Before a proxy opens this server to other machines, %s", STRONGER_TOKENS)
+            log.warning("Before a proxy opens this server to other machines, %s", _USE_STRONG_TOKENS)
         self._resource = ProtectedResource.read(server, settings) if settings.oauth_issuer else None
         self._verifier = _open_verifier(self._resource, server, settings) if self._resource else None
         exchanged: tuple[str, ...] = ()
         if not self._verifier:
             # Whoever set one of these expects a protection that would not be there.
-            if stray := variables_set(("MCP_OAUTH_SCOPE", "MCP_OAUTH_AUDIENCE", *_EXCHANGE), settings.environ):
-                raise SettingError(f"{stray[0]} has no effect without MCP_OAUTH_ISSUER; set that too, or neither")
+            if unused := variables_set(("MCP_OAUTH_SCOPE", "MCP_OAUTH_AUDIENCE", *_EXCHANGE), settings.environ):
+                raise SettingError(f"{unused[0]} has no effect without MCP_OAUTH_ISSUER; set that too, or neither")
         elif variables_set(_EXCHANGE, settings.environ):
             from .token_exchange import TokenExchange
 
@@ -83,6 +83,7 @@ class Authenticator:
         self._delegation = Delegation(server, settings.environ, exchanged) or None
 
     def routes(self) -> list[Route]:
+        """List the routes of OAuth's protected resource metadata."""
         return self._resource.routes() if self._resource else []
 
     async def authenticate(self, scope: Scope, headers: Mapping[bytes, bytes]) -> Caller:
@@ -90,19 +91,19 @@ class Authenticator:
         caller, token = LOCAL, b""
         if self._custom:
             if (known := await self._custom(HTTPConnection(scope))) is None:
-                raise self._refusal("This server needs valid credentials.")
+                raise self._unauthorized("This server needs valid credentials.")
             # A space in an id starts the hashes of the caller's credentials.
             caller = replace(known, id=known.id.replace("%", "%25").replace(" ", "%20"))
             token = headers.get(b"authorization", b"").rpartition(b" ")[2]
         elif self._static or self._verifier:
             scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer" or not (token := token.strip()):
-                raise self._refusal("This server needs a bearer token.")
+                raise self._unauthorized("This server needs a bearer token.")
             caller = (self._verifier and self._verifier.cached_caller(token)) or await self._check_token(token)
-        return caller if self._delegation is None else self._delegation.equip(caller, token, headers)
+        return caller if self._delegation is None else self._delegation.attach(caller, token, headers)
 
     def with_metadata(self, headers: Mapping[str, str]) -> Mapping[str, str]:
-        """A reply's headers, with any challenge among them saying where to get a token (RFC 9728, 5.1)."""
+        """Add the metadata URL to a response's WWW-Authenticate header, if it has one (RFC 9728, 5.1)."""
         if not self._resource or not (challenge := headers.get(WWW_AUTHENTICATE)):
             return headers
         separator = ", " if "=" in challenge else " "
@@ -121,9 +122,9 @@ class Authenticator:
             return await self._verifier.verify(token)
         except InvalidToken as reason:
             log.debug("A bearer token %s", reason)
-            raise self._refusal(f"The bearer token {reason}.", error="invalid_token") from None
+            raise self._unauthorized(f"The bearer token {reason}.", error="invalid_token") from None
 
-    def _refusal(self, message: str, error: str = "") -> RpcError:
+    def _unauthorized(self, message: str, error: str = "") -> RpcError:
         fields = {"error": error, "scope": " ".join(self._resource.scopes) if self._resource else ""}
         challenge = "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
         return RpcError(UNAUTHORIZED, message, None, self.with_metadata({WWW_AUTHENTICATE: challenge.rstrip()}))
@@ -146,17 +147,17 @@ def has_guessable_token(settings: Settings) -> bool:
 
 
 def check_host(host: str, settings: Settings) -> None:
-    """Raises SettingError where it is not safe to listen on `host`."""
+    """Raise SettingError if listening on `host` would serve other machines without strong authentication."""
     if is_loopback(host):
         return
     if not serves_others(settings):
-        raise SettingError(f"--host {host} would serve other machines with no authentication: {OPEN_UP}")
+        raise SettingError(f"--host {host} would serve other machines with no authentication: {_HOW_TO_AUTHENTICATE}")
     if has_guessable_token(settings) and not settings.allow_anonymous:
-        raise SettingError(f"--host {host} would let other machines guess a short token: {STRONGER_TOKENS}")
+        raise SettingError(f"--host {host} would let other machines guess a short token: {_USE_STRONG_TOKENS}")
 
 
 def _names_loopback(authority: bytes) -> bool:
-    return len(authority) <= _LONGEST_AUTHORITY and _parses_as_loopback(authority)
+    return len(authority) <= _MAX_AUTHORITY and _parses_as_loopback(authority)
 
 
 @lru_cache(256)
@@ -172,12 +173,14 @@ def _parses_as_loopback(authority: bytes) -> bool:
 
 
 class SourcePolicy:
+    """Checks a request's Origin, and that it comes from this machine if the server has no authentication."""
+
     def __init__(self, settings: Settings, authenticated: bool = False) -> None:
         self._local_only = not (authenticated or serves_others(settings))
         self._origins = {origin.encode() for origin in settings.allowed_origins or ()}
 
     def check_source(self, peer: str | None, headers: Mapping[bytes, bytes]) -> None:
-        """`peer` is None on a Unix socket."""
+        """Raise RpcError with status 403 for a forbidden Origin or peer. `peer` is None on a Unix socket."""
         origin = headers.get(b"origin")
         if (
             origin is not None
@@ -186,10 +189,12 @@ class SourcePolicy:
         ):
             raise RpcError(FORBIDDEN, "This Origin is not allowed (MCP_ALLOWED_ORIGINS).")
         if self._local_only and not _from_this_machine(peer, headers):
-            raise RpcError(FORBIDDEN, f"With no authentication this server answers only its own machine: {OPEN_UP}.")
+            raise RpcError(
+                FORBIDDEN, f"With no authentication this server answers only its own machine: {_HOW_TO_AUTHENTICATE}."
+            )
 
     def check_media_type(self, headers: Mapping[bytes, bytes]) -> None:
-        """Of a POST. A browser sends a page's JSON only after a preflight, but its text or form data unasked."""
+        """Refuse a browser's POST of anything but JSON, which it would send without a CORS preflight."""
         if b"origin" in headers and not headers.get(b"content-type", b"").lower().startswith(b"application/json"):
             raise RpcError(FORBIDDEN, "A request with an Origin must have the Content-Type application/json.")
 
@@ -201,28 +206,32 @@ def _from_this_machine(peer: str | None, headers: Mapping[bytes, bytes]) -> bool
     forwarded = headers.get(b"x-forwarded-for") or headers.get(b"x-real-ip")
     if forwarded is None:
         return b"forwarded" not in headers
-    return all(_names_loopback(hop) or hop == b"::1" for hop in map(bytes.strip, forwarded.split(b",", _MOST_HOPS)))
+    return all(
+        _names_loopback(hop) or hop == b"::1" for hop in map(bytes.strip, forwarded.split(b",", _MAX_LOOPBACK_HOPS))
+    )
 
 
 class TrustedProxies:
+    """Finds an anonymous client's address behind the proxies in MCP_TRUSTED_PROXIES, for the rate limit."""
+
     def __init__(self, proxies: Sequence[IPv4Network | IPv6Network]) -> None:
         self._proxies = proxies
-        self._judge = lru_cache(4096)(self._judge_afresh)
+        self._classify = lru_cache(4096)(self._classify_uncached)
 
-    def of(self, peer: str | None, forwarded_for: bytes | None) -> str:
-        """The nearest hop that is no trusted proxy: whatever stands before it, the client could have written.
+    def client_address(self, peer: str | None, forwarded_for: bytes | None) -> str:
+        """Return the nearest hop that is no trusted proxy, as the client could have forged any before it.
 
         `peer` is None on a Unix socket, which only a proxy on this machine reaches.
         """
-        name, trusted = self._judge(peer) if peer else ("", True)
+        name, trusted = self._classify(peer) if peer else ("", True)
         if trusted and forwarded_for:
             for hop in reversed(forwarded_for.rsplit(b",", _MAX_FORWARDED)):
-                name, trusted = self._judge(hop.strip()[:64].decode("latin-1"))
+                name, trusted = self._classify(hop.strip()[:64].decode("latin-1"))
                 if not trusted:
                     break
         return name
 
-    def _judge_afresh(self, hop: str) -> tuple[str, bool]:
+    def _classify_uncached(self, hop: str) -> tuple[str, bool]:
         if (address := _parse(hop)) is None:
             return "", False
         # One subscriber commonly holds a whole /64.
@@ -231,7 +240,7 @@ class TrustedProxies:
 
 
 def _parse(hop: str) -> IPv4Address | IPv6Address | None:
-    """Some proxies add the port: `192.0.2.1:4711`, `[2001:db8::1]:4711`."""
+    """Parse an address in X-Forwarded-For, which may have a port: `192.0.2.1:4711`, `[2001:db8::1]:4711`."""
     host = hop.partition(":")[0] if hop.count(":") == 1 else hop.removeprefix("[").partition("]")[0]
     try:
         address = ip_address(host)
@@ -241,8 +250,10 @@ def _parse(hop: str) -> IPv4Address | IPv6Address | None:
 
 
 class Delegation:
+    """Attaches to a caller what it needs to call APIs as itself: its token to exchange, or its own credentials."""
+
     def __init__(self, server: Server, environ: Mapping[str, str], exchanged: Iterable[str]) -> None:
-        """`exchanged` names the APIs whose tokens come from an exchange."""
+        """Read the settings. `exchanged` names the APIs whose tokens come from a token exchange."""
         self._exchanged = tuple(exchanged)
         self._headers: dict[bytes, tuple[str, MissingCredential]] = {}
         for api, variable in variables_by_api(CALLER_HEADER, server, environ).items():
@@ -258,15 +269,15 @@ class Delegation:
     def __bool__(self) -> bool:
         return bool(self._exchanged or self._headers)
 
-    def equip(self, caller: Caller, token: bytes, headers: Mapping[bytes, bytes]) -> Caller:
-        """`token` is what the caller presented to this server, if anything."""
+    def attach(self, caller: Caller, token: bytes, headers: Mapping[bytes, bytes]) -> Caller:
+        """Return the caller with its credential for each API. `token` is the one that it presented to this server."""
         id = caller.id
         # Only an OAuth token has scopes, and only such a token can be exchanged.
         subject = _NOT_SIGNED_IN if caller.scopes is None else SubjectToken(token.decode())
         upstream: dict[str, UpstreamAuth] = dict.fromkeys(self._exchanged, subject)
-        for name, (api, lacking) in self._headers.items():
+        for name, (api, missing) in self._headers.items():
             if not (value := headers.get(name, b"").strip()):
-                upstream[api] = lacking
+                upstream[api] = missing
                 continue
             if token and token in (value if len(token) >= MIN_SECRET_LENGTH else value.split()):
                 raise RpcError(

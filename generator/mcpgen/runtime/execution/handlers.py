@@ -118,7 +118,7 @@ class HandlerRunner:
             context.dialogue.accept_stateless_answers()
         with audit.handler_run(tool, context.caller) as line:
             value = await self.run_function(tool.function, call.arguments, context)
-            # A value that cannot be encoded is the handler's fault.
+            # A value that cannot be encoded is the handler's problem.
             with handler_errors(tool.function):
                 result = await self._executor.outputs.fit(tool, await self._to_result(value, tool, context.caller))
             line["outcome"] = "error" if result.is_error else "ok"
@@ -228,8 +228,8 @@ def handler_errors(name: str) -> Iterator[None]:
             log.exception("The handler %s failed", name)
         if intended:
             raise intended[0] from None
-        fault = "is not written yet" if isinstance(error, NotImplementedError) else "failed"
-        raise ToolError(f"The handler {name} {fault}. The server's log has the details.") from None
+        problem = "is not written yet" if isinstance(error, NotImplementedError) else "failed"
+        raise ToolError(f"The handler {name} {problem}. The server's log has the details.") from None
 
 
 def _leaves(error: BaseException) -> list[BaseException]:

@@ -8,7 +8,7 @@ SMALL_BODY = 256 << 10
 
 
 class BodyBudget:
-    """Bounds the memory of the large request bodies in a process, by making their readers wait.
+    """A memory budget for large request bodies, whose readers wait while it is used up.
 
     Only bytes that have arrived count, so that a Content-Length cannot reserve anything. One body at a time may go over
     the budget, since bodies that are each half read would otherwise wait for each other.

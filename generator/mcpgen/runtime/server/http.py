@@ -1,4 +1,4 @@
-"""Streamable HTTP, as a plain ASGI endpoint."""
+"""Implements MCP's Streamable HTTP transport as a plain ASGI endpoint."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
@@ -19,7 +19,7 @@ from ..store.vault import Vault
 from .body_budget import SMALL_BODY, BodyBudget
 from .service import RpcResponse, Service
 
-_ASKABLE = ("elicitation", "sampling", "roots")
+_INPUT_CAPABILITIES = ("elicitation", "sampling", "roots")
 _KEEP_ALIVE_SECONDS = 15
 OVERDUE = "The request's body did not arrive in time (MCP_REQUEST_TIMEOUT)."
 _NO_MEMORY = "The server is overloaded with large requests. This one was not started. Try again."
@@ -30,6 +30,8 @@ _SWEEP_SECONDS = 0.05
 
 
 class HttpChannel(Channel):
+    """One HTTP request and its response, which is JSON unless a message goes first and makes it an event stream."""
+
     headers: Mapping[bytes, bytes]
 
     large = False
@@ -56,6 +58,7 @@ class HttpChannel(Channel):
             self.session = session.decode("latin-1")
 
     async def read(self, limit: int, budget: BodyBudget) -> bytes:
+        """Read the request's body. Raises RpcError if it is too large or too slow."""
         # asyncio.timeout() would do, at several times the cost to every request.
         self._reading = True
         chunks, size, waiting = [], 0, False
@@ -88,6 +91,7 @@ class HttpChannel(Channel):
         await self._send({"type": "http.response.body", "body": _event(message), "more_body": True})
 
     async def finish(self, response: RpcResponse | None) -> None:
+        """Send the response, or 202 for a message that takes none."""
         self.stop()
         if self._keep_alive:
             await self._send({"type": "http.response.body", "body": _event(response.body) if response else b""})
@@ -102,7 +106,7 @@ class HttpChannel(Channel):
         await self._send({"type": "http.response.body", "body": body})
 
     async def abandon(self) -> None:
-        """End a cancelled request: a stream that closes is the one way to give no response."""
+        """End a cancelled request without a response, by closing an empty event stream."""
         self._task.uncancel()
         await self._open_stream()
         await self.finish(None)
@@ -111,6 +115,7 @@ class HttpChannel(Channel):
         self._cancellable = True
 
     def watch(self, body_seconds: float) -> None:
+        """Start the timeout for the body, or once that is read, watch for the client to disconnect."""
         if self._reading:
             self._deadline = self.loop.call_later(body_seconds, self._task.cancel, OVERDUE)
         elif self._cancellable and not self._watcher:
@@ -126,11 +131,11 @@ class HttpChannel(Channel):
             self._keep_alive.cancel()
 
     async def remember(self, capabilities: JsonObject) -> None:
-        """The session id is the record itself, sealed, so any replica can read it. Most clients need none."""
+        """Put a 2025 client's capabilities into an encrypted session id, which any replica can read."""
         # Only the names count, which also bounds the header's size.
         kept: JsonObject = {
             kind: {mode: {} for mode in ("form", "url", "tools", "context") if mode in offer}
-            for kind in _ASKABLE
+            for kind in _INPUT_CAPABILITIES
             if isinstance(offer := capabilities.get(kind), dict)
         }
         # With the store down the client goes on without a session, and can make every call that asks nothing.
@@ -169,6 +174,8 @@ def _event(message: bytes) -> bytes:
 
 
 class Endpoint:
+    """The ASGI app of /mcp: it checks the source, authenticates, reads the body and hands it to the service."""
+
     def __init__(self, service: Service, authenticate: Authenticate | None) -> None:
         self._service = service
         self._sources = SourcePolicy(service.settings, authenticated=authenticate is not None)
@@ -193,7 +200,7 @@ class Endpoint:
             self._sources.check_media_type(headers)
             channel.caller = await self.authenticator.authenticate(scope, headers)
             if self._proxies and channel.caller.account == LOCAL.id:
-                channel.address = self._proxies.of(peer, headers.get(b"x-forwarded-for"))
+                channel.address = self._proxies.client_address(peer, headers.get(b"x-forwarded-for"))
             self._watch_soon(channel)
             data = await channel.read(service.settings.max_request, self.bodies)
             self._watch_soon(channel)
@@ -215,7 +222,7 @@ class Endpoint:
                 self.bodies.release(channel)
 
     def _watch_soon(self, channel: HttpChannel) -> None:
-        """A deadline costs a timer and watching for a disconnect a task, so only requests that last get them."""
+        """Have `watch` called if the request lasts. Its timer and its task would cost every short request too."""
         self._unwatched.add(channel)
         if self._sweeping is not channel.loop:
             self._sweeping = channel.loop
@@ -231,7 +238,7 @@ class Endpoint:
 
 
 def _joined(pairs: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
-    """RFC 9110, 5.3. A repeated header then fails its check, where picking one could differ from a proxy's pick."""
+    """Join the values of repeated headers (RFC 9110, 5.3). Picking one could differ from a proxy's pick."""
     values: dict[bytes, list[bytes]] = {}
     for name, value in pairs:
         values.setdefault(name, []).append(value)

@@ -1,4 +1,4 @@
-"""One server's parts, put together behind one method that turns a message into its response."""
+"""Puts a server's parts together, and dispatches each JSON-RPC message to its method."""
 
 import asyncio
 import logging
@@ -53,6 +53,8 @@ _RequestKey: TypeAlias = tuple[str, str | None, str | int | None]
 
 
 class RpcResponse(Struct):
+    """An encoded JSON-RPC response, with the status and headers that it has over HTTP."""
+
     body: bytes
     status: int = 200
     headers: Mapping[str, str] | None = None
@@ -78,7 +80,7 @@ class ConcurrencyLimit:
 
 
 class Service:
-    """Raises SettingError. Opens no connection or file until a request needs it."""
+    """An MCP server without a transport. Raises SettingError, and opens no connection or file until a request does."""
 
     def __init__(
         self, server: Server, settings: Settings, handlers: ModuleType | None = None, client: HttpClient | None = None
@@ -110,7 +112,7 @@ class Service:
         self._parsing: dict[object, set[_RequestKey]] = {}
 
     async def respond(self, data: bytes, channel: Channel) -> RpcResponse | None:
-        """None for a message that takes no response."""
+        """Handle one message, and return its response. None for a notification or a client's response."""
         id, modern = None, True
         try:
             message, over_limit = await self._parse(data, channel)
@@ -119,7 +121,7 @@ class Service:
                 raise over_limit
             jsonrpc.check_envelope(message)
             if id is None or "method" not in message:
-                await self._take_note(message, channel)
+                await self._handle_notification(message, channel)
                 return None
             request = validate_request(message, channel)
             modern = request.modern
@@ -130,27 +132,27 @@ class Service:
             if self._telemetry or "traceparent" in request.meta:
                 method = partial(run_traced, self._telemetry, method)
             with self._streams if request.method == "subscriptions/listen" else self._calls:
-                result = await (method(request) if channel.session is None else self._cancellably(method, request))
-            return RpcResponse(jsonrpc.success(id, self._stamped(result) if modern else _for_2025(result)))
+                result = await (method(request) if channel.session is None else self._run_cancellable(method, request))
+            return RpcResponse(jsonrpc.success(id, self._with_server_info(result) if modern else _for_2025(result)))
         except RpcError as error:
-            refusal = error
+            failure = error
         except ToolError as error:
-            refusal = RpcError(INTERNAL_ERROR, str(error))
+            failure = RpcError(INTERNAL_ERROR, str(error))
         except Exception:
             log.exception("A request failed")
-            refusal = internal_error()
+            failure = internal_error()
         # 2025 clients read a JSON-RPC error only from a 200, but act on these two statuses themselves.
-        status = refusal.status if modern or refusal.code in (FORBIDDEN, NOT_FOUND) else 200
-        return RpcResponse(jsonrpc.failure(id, refusal), status, refusal.headers)
+        status = failure.status if modern or failure.code in (FORBIDDEN, NOT_FOUND) else 200
+        return RpcResponse(jsonrpc.failure(id, failure), status, failure.headers)
 
     def start(self) -> None:
-        """Begin what runs with no request to set it off."""
+        """Start the task workers, if the server has task tools."""
         if self._tasks:
             self._tasks.workers.start()
 
     @property
     def questions(self) -> list[asyncio.Future[JsonObject]]:
-        """Those that 2025 clients have yet to answer."""
+        """The futures of the questions that 2025 clients have yet to answer."""
         return self._rounds.relay.pending_answers
 
     def begin_shutdown(self, timeout: float = 0, *, elapsed: float = 0) -> None:
@@ -211,7 +213,7 @@ class Service:
             await asyncio.sleep(0)
         return message, over_limit
 
-    async def _take_note(self, message: JsonObject, channel: Channel) -> None:
+    async def _handle_notification(self, message: JsonObject, channel: Channel) -> None:
         match message:
             case {"method": "notifications/cancelled", "params": {"requestId": id}} if channel.session is not None:
                 if task := self._cancellable.get(key := (channel.caller.id, channel.session, jsonrpc.as_id(id))):
@@ -221,7 +223,7 @@ class Service:
             case _ if jsonrpc.is_response(message):
                 await self._rounds.relay.deliver(channel, message)
 
-    async def _cancellably(self, method: Method, request: RpcRequest) -> ToolResult | JsonObject:
+    async def _run_cancellable(self, method: Method, request: RpcRequest) -> ToolResult | JsonObject:
         task, channel = asyncio.current_task(), request.channel
         assert task and channel.session is not None
         self._cancellable[key := (channel.caller.id, channel.session, request.id)] = task
@@ -230,7 +232,7 @@ class Service:
         finally:
             self._cancellable.pop(key, None)
 
-    def _stamped(self, result: ToolResult | JsonObject) -> object:
+    def _with_server_info(self, result: ToolResult | JsonObject) -> object:
         if isinstance(result, ToolResult):
             result.result_type, result.meta = "complete", self._encoded_meta
             return result
@@ -238,7 +240,7 @@ class Service:
 
 
 def _for_2025(result: ToolResult | JsonObject) -> object:
-    """Before 2026, structuredContent had to be an object."""
+    """Drop structured content that is no object, which clients of the 2025 revisions refuse."""
     if isinstance(result, ToolResult):
         value = result.structured
         if not (memoryview(value)[0] == ord("{") if isinstance(value, Raw) else isinstance(value, dict)):

@@ -40,7 +40,7 @@ class Shutdown:
     def __init__(
         self, service: Service, server: uvicorn.Server | None, close: Callable[[], Awaitable[None]] | None
     ) -> None:
-        """`close` is called after the last request, for an app that gets no lifespan events."""
+        """Prepare a shutdown. `close` is called after the last request, for an app that gets no lifespan events."""
         self._service = service
         self._close = close
         self._server = server

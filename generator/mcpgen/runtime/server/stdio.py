@@ -1,4 +1,4 @@
-"""stdio: one message a line."""
+"""Implements MCP's stdio transport: one JSON-RPC message a line."""
 
 import asyncio
 import queue
@@ -20,6 +20,8 @@ _POLL_SECONDS = 0.001
 
 
 class StreamChannel(Channel):
+    """A channel with one client and many requests: stdio, or a client in the same process."""
+
     session = ""
 
     def __init__(self, write: Callable[[bytes], None]) -> None:
@@ -56,7 +58,7 @@ class _Backlog:
 
 
 async def serve(service: Service, source: BinaryIO, sink: BinaryIO) -> None:
-    """Until SIGTERM or the end of `source`. Threads do the I/O, since the streams may be files or Windows pipes."""
+    """Serve until SIGTERM or the end of `source`. Threads do the I/O, as the streams may be files or Windows pipes."""
     loop, ended, grace = asyncio.get_running_loop(), asyncio.Event(), service.settings.drain_timeout
     outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
     backlog, limit = _Backlog(), service.settings.max_request
