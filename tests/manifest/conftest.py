@@ -17,7 +17,7 @@ SHOP = "apis: {shop: {openapi: shop-openapi.yaml}}\n"
 
 
 class Folder:
-    """The shop's files, beside which a test writes a manifest. Its own text starts on line 4."""
+    """A copy of the shop's files, in which a test writes a manifest. The test's text starts on line 4."""
 
     def __init__(self, path):
         self.path = path
@@ -59,7 +59,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def ask(upstream):
-    """Sends one request to a project's server, whose APIs are all the recording one."""
+    """Return a function that sends one request to a project's server, with every API pointed at `upstream`."""
 
     def send(project, method, params, *, answer=None, **environ):
         module = ModuleType("handlers")

@@ -26,7 +26,7 @@ def write_crm(folder):
     folder.write("crm.json", json.dumps(document))
 
 
-def test_a_shared_name_goes_to_neither_api_in_either_order(folder):
+def test_a_shared_name_is_prefixed_in_both_apis_in_either_order(folder):
     write_crm(folder)
     server = folder.server(TWO)
     names = {tool.name: tool.api for tool in server.tools}

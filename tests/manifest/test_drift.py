@@ -1,4 +1,4 @@
-"""A manifest against its API: what `check`, `diff` and the generated tests say when the two part."""
+"""What `check`, `diff` and the generated tests report when a manifest and its API drift apart."""
 
 import json
 from functools import reduce

@@ -60,7 +60,7 @@ def test_filters_reach_every_kind_of_tool(folder, options, tools, internal):
     assert (names(server.tools), names(server.internal)) == (tools, internal)
 
 
-def test_what_goes_with_an_excluded_tool_is_named(folder):
+def test_dependents_of_an_excluded_tool_are_reported(folder):
     folder.write("own.py", HANDLERS)
     compilation = folder.compile(MANIFEST, exclude=["get_ticket"])
     assert not compilation.project.server.resources
@@ -76,7 +76,7 @@ def test_an_included_handler_still_reaches_its_tool(folder, ask, upstream):
 
 
 @pytest.mark.parametrize("selector", ["orders", "listOrders", "tag:orders", "/orders", "method:get"])
-def test_a_reshaped_operation_goes_by_both_its_names(folder, selector):
+def test_a_reshaped_operation_is_matched_by_both_its_names(folder, selector):
     tools = folder.tools("tools: {orders: {operation: listOrders}, ping: {http: POST /ping}}", exclude=[selector])
     assert not tools.keys() & {"orders", "listOrders"}
 
@@ -97,7 +97,7 @@ def test_a_reshaped_operation_goes_by_both_its_names(folder, selector):
         ("await elsewhere.work(ctx)", "read_only: true", False, False),
     ],
 )
-def test_a_handler_is_judged_by_all_that_it_can_send(folder, code, annotations, only_get, no_delete):
+def test_a_handler_is_filtered_by_all_that_it_can_send(folder, code, annotations, only_get, no_delete):
     helpers = 'import elsewhere\nVERB = "DELETE"\nasync def last(c):\n    await c.request("DELETE", "/a")\n'
     folder.write("own.py", f'{helpers}STEPS = {{"last": last}}\nasync def t(ctx):\n    {code}\n')
     manifest = (
@@ -107,7 +107,7 @@ def test_a_handler_is_judged_by_all_that_it_can_send(folder, code, annotations, 
     assert ("t" in folder.tools(manifest, exclude=["method:DELETE"])) == no_delete
 
 
-def test_a_handler_goes_with_a_handler_that_it_calls(folder):
+def test_a_handler_is_excluded_with_a_handler_that_it_calls(folder):
     folder.write("own.py", 'async def a(ctx):\n    await ctx.call("b")\nasync def b(ctx):\n    await ctx.call("a")\n')
     manifest = "handlers: own.py\ntools: {ping: {http: GET /ping}, a: {handler: a}, b: {handler: b}}"
     assert folder.tools(manifest, include=["a", "ping"]).keys() == {"ping"}

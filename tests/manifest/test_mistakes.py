@@ -1,4 +1,4 @@
-"""Each mistake is one error, with its line and its way out."""
+"""Each mistake is one error, with its line and how to fix it."""
 
 import copy
 import functools
@@ -171,7 +171,7 @@ def test_a_newer_format_says_to_upgrade_and_nothing_else(folder):
     assert folder.error("unheard_of: 1", head="mcpgen: 2\nname: shop\n").endswith("upgrade mcpgen")
 
 
-def test_a_manifest_without_its_version_is_still_told_apart(folder):
+def test_a_manifest_without_its_version_is_still_detected(folder):
     assert '"mcpgen" is missing' in folder.error("", head="name: shop\n")
 
 
@@ -180,7 +180,7 @@ def test_a_version_keeps_its_digits(folder, version):
     assert folder.server(f"version: {version}").version == version
 
 
-def test_what_has_one_reading_is_forgiven(folder):
+def test_unambiguous_variants_are_accepted(folder):
     server = folder.server(
         """
         cache: 30

@@ -37,7 +37,7 @@ def test_the_published_schema_is_current():
     assert published == json_schema(), "run: mcpgen schema > docs/manifest.schema.json"
 
 
-def test_the_schema_takes_good_manifests_and_refuses_a_slip(folder):
+def test_the_schema_takes_good_manifests_and_refuses_a_typo(folder):
     validator = jsonschema_rs.validator_for(json_schema())
     manifest = yaml.safe_load((folder.path / "everything.yaml").read_text())
     validator.validate(manifest)
@@ -69,17 +69,17 @@ def test_the_manifest_without_openapi(ask, upstream):
     assert len(upstream.requests) == 3
 
 
-def uncommented(text):
+def uncomment(text):
     return re.sub(r"(?m)^( *)# (?= *[\w\"-]+:( |$))(?!openapi)", r"\1", text)
 
 
-def test_the_starter_builds_as_it_is_and_with_its_marks_removed(folder):
+def test_the_starter_builds_as_it_is_and_uncommented(folder):
     description = Description(Reader(Findings()).load("shop-openapi.yaml"), Findings())
     for text, names in [
         (starter("shop"), {"get_item", "delete_item"}),
-        (uncommented(starter("shop")), {"get_item", "my_task"}),
+        (uncomment(starter("shop")), {"get_item", "my_task"}),
         (starter("shop", "shop-openapi.yaml", description), {"listOrders", "products_list"}),
-        (uncommented(starter("shop", "shop-openapi.yaml", description)), {"admin_purge", "get_export", "my_task"}),
+        (uncomment(starter("shop", "shop-openapi.yaml", description)), {"admin_purge", "get_export", "my_task"}),
     ]:
         compiled = compile_spec(folder.write("starter.yaml", text))
         assert compiled.findings == ()
@@ -92,5 +92,5 @@ def test_a_specs_text_stays_text_in_the_starter(folder):
         "a: b.json", json.dumps({"openapi": "3.1.0", "servers": [{"url": "https://a.example"}], "paths": paths})
     )
     text = starter("on", "a: b.json", Description(Reader(Findings()).load("a: b.json"), Findings()))
-    server = compile_spec(folder.write("starter.yaml", uncommented(text))).project.server
+    server = compile_spec(folder.write("starter.yaml", uncomment(text))).project.server
     assert (server.name, [tool.name for tool in server.tools]) == ("on", ["my_task", "no"])

@@ -48,7 +48,7 @@ OPEN_BODY = "{operation: updateOrder, args: {text: {from: note}}, fixed: {status
 
 
 @pytest.mark.parametrize("name", ["status", "priority", "note"])
-def test_an_open_body_refuses_what_was_taken_away(call, upstream, name):
+def test_an_open_body_refuses_removed_arguments(call, upstream, name):
     assert call(tool(OPEN_BODY), {"order_id": "o1", "text": "hi", name: "x"})["isError"]
     assert upstream.requests == []
 
@@ -221,7 +221,7 @@ def test_input_is_advertised_as_written(folder, ask, kind):
     )
 
 
-def test_openapis_spellings_are_understood(folder):
+def test_openapi_keywords_are_converted(folder):
     lowered = folder.tool("{handler: f, args: {a: {type: string, nullable: true, example: x}}}")
     assert lowered.input["properties"]["a"] == {"type": ["string", "null"], "examples": ["x"]}
 

@@ -1,4 +1,4 @@
-"""Tells a manifest from an OpenAPI document, and lowers it."""
+"""The manifest front end: detect a manifest and convert it to a Project."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +14,10 @@ _OPENAPI_KEYS = ("openapi", "swagger", "swaggerVersion", "paths")
 
 
 def is_manifest(root: Node) -> bool:
-    """One that lacks its `mcpgen` key counts too, so that the error is about that."""
+    """Return whether a document is a manifest rather than an OpenAPI document.
+
+    A manifest without its `mcpgen` key counts too, so that the error names the missing key.
+    """
     if "mcpgen" in root:
         return True
     return any(key in root for key in _MANIFEST_KEYS) and not any(key in root for key in _OPENAPI_KEYS)
@@ -29,8 +32,8 @@ def lower_manifest(
     selection: Selection,
     roots: Sequence[Path] = (),
 ) -> Project:
-    """Raises SpecError, with every error of the manifest."""
-    # Every build asks is_manifest, and only some need the rest.
+    """Convert a manifest to a Project. Raises SpecError with all of the manifest's errors."""
+    # Imported here because every build calls is_manifest, but only a manifest needs the rest of the package.
     from .lowering import lower
 
     return lower(root, reader, findings, name, selection, roots)

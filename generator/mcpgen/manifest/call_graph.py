@@ -1,4 +1,4 @@
-"""Find what the code of a handlers file calls, and which fields of the replies it reads, without running it."""
+"""Static analysis of a handlers file: the calls it makes, the reply fields it reads, and missing awaits."""
 
 import ast
 import inspect
@@ -15,33 +15,36 @@ _COROUTINES = {name for name, _ in inspect.getmembers(Context, inspect.iscorouti
 
 Locate: TypeAlias = Callable[[ast.expr], Place]
 Steps: TypeAlias = tuple[str | None, ...]
-"""Field names, with None for an item of a list."""
+"""A path into a JSON value: field names, with None for a list item."""
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_DEEPEST = 30
+_MAX_DEPTH = 30
 
 
-def unawaited(tree: ast.Module) -> Iterator[tuple[ast.Call, str]]:
-    """Each such call, and how to spell it instead. One that is passed on or returned may be awaited elsewhere."""
+def find_unawaited_calls(tree: ast.Module) -> Iterator[tuple[ast.Call, str]]:
+    """Yield each call of a Context coroutine that is never awaited, with the corrected code.
+
+    A call that is passed on or returned is skipped, because it may be awaited elsewhere.
+    """
     for function in ast.walk(tree):
         if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
-            for call in _in_function(function):
+            for call in _unawaited_in(function):
                 context, method = ast.unparse(call.func).split(".")
                 blocking = isinstance(function, ast.FunctionDef)
-                spelled = f"{context}.{method}(...)"
-                yield call, f"{context}.wait({spelled})" if blocking else f"await {spelled}"
+                expression = f"{context}.{method}(...)"
+                yield call, f"{context}.wait({expression})" if blocking else f"await {expression}"
 
 
-def _in_function(function: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[ast.Call]:
+def _unawaited_in(function: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[ast.Call]:
     parameters = (*function.args.posonlyargs, *function.args.args)
     contexts = {each.arg for each in parameters if each.arg == "ctx" or ast.unparse(each).endswith(": Context")}
     nodes = list(ast.walk(function))
     values = {operand for node in nodes for operand in _used_as_values(node)}
     # A name that is only ever used as a value: `ok = ctx.confirm(...)`, then `if ok:`.
-    passed_on = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load) and n not in values}
+    escaping = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load) and n not in values}
     for node in nodes:
         match node:
-            case ast.Assign([ast.Name(name)], value) | ast.NamedExpr(ast.Name(name), value) if name not in passed_on:
+            case ast.Assign([ast.Name(name)], value) | ast.NamedExpr(ast.Name(name), value) if name not in escaping:
                 values.add(value)
     for node in nodes:
         match node:
@@ -51,7 +54,7 @@ def _in_function(function: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[a
 
 
 def _used_as_values(node: ast.AST) -> list[ast.expr]:
-    """The operands of `node` for which a coroutine can only be a mistake."""
+    """Return the operands of `node` that must not be coroutines."""
     match node:
         case ast.If(test) | ast.While(test) | ast.IfExp(test) | ast.Assert(test) | ast.UnaryOp(_, test):
             return [test, *test.values] if isinstance(test, ast.BoolOp) else [test]
@@ -61,29 +64,32 @@ def _used_as_values(node: ast.AST) -> list[ast.expr]:
 
 
 @dataclass(frozen=True)
-class Value:
-    """An argument as it is written: a constant, a dict, a list, or else something computed."""
+class StaticValue:
+    """What is statically known of an expression: a constant, a dict's members, a list's items, or nothing."""
 
     place: Place
     constant: str | float | None = None
-    members: Mapping[str, "Value"] | None = None
+    members: Mapping[str, "StaticValue"] | None = None
     complete: bool = True
-    """The dict has no keys besides `members`."""
-    items: tuple["Value", ...] = ()
+    """Whether the dict has no keys besides `members`."""
+    items: tuple["StaticValue", ...] = ()
 
 
 @dataclass(frozen=True)
 class CallSite:
-    """A `ctx.call("name", ...)`."""
+    """A `ctx.call("name", ...)` in the source."""
 
     name: str
     place: Place
-    arguments: Value
+    arguments: StaticValue
 
 
 @dataclass(frozen=True)
 class RequestSite:
-    """A `ctx.request(...)`, or code outside the file that gets the context. What is computed is None."""
+    """A `ctx.request(...)`, or a call that passes the context to imported code.
+
+    A field is None if it is not a constant.
+    """
 
     method: str | None = None
     path: str | None = None
@@ -91,7 +97,7 @@ class RequestSite:
 
 @dataclass(frozen=True)
 class FieldSite:
-    """A subscript or a `get` on the reply of `ctx.call(name)`."""
+    """A field access, by subscript or `get`, on the reply of `ctx.call(name)`."""
 
     name: str
     steps: Steps
@@ -99,19 +105,19 @@ class FieldSite:
 
 
 @dataclass
-class Code:
-    """What a part of the file does."""
+class CodeSummary:
+    """The calls, requests, field accesses and strings found in a piece of code."""
 
     calls: list[CallSite] = field(default_factory=list)
     computed_calls: list[Place] = field(default_factory=list)
-    """Where the name in a `ctx.call` is computed."""
+    """The position of each `ctx.call` whose tool name is not a constant."""
     requests: list[RequestSite] = field(default_factory=list)
     fields: list[FieldSite] = field(default_factory=list)
-    covers: list[Value] = field(default_factory=list)
+    covers: list[StaticValue] = field(default_factory=list)
     strings: list[str] = field(default_factory=list)
 
     @classmethod
-    def joined(cls, parts: Iterable["Code"]) -> "Code":
+    def merge(cls, parts: Iterable["CodeSummary"]) -> "CodeSummary":
         whole = cls()
         for part in parts:
             for name, found in vars(part).items():
@@ -123,23 +129,23 @@ class CallGraph:
     """The top-level statements of a module, linked by the names that they share."""
 
     def __init__(self, tree: ast.Module, handlers: Collection[str], locate: Locate) -> None:
-        """`handlers` are the functions that the manifest names."""
+        """Analyze a module. `handlers` are the functions that the manifest names."""
         statements = list(_statements(tree.body))
         module = _Module(tree, statements, handlers, locate)
         self._handlers = handlers
         self._imported = module.imported
         self._code = {each: _Scope(each, module).code() for each in statements}
-        self._uses = {each: _names(each) for each in statements}
-        self._owners: dict[str, list[ast.AST]] = defaultdict(list)
+        self._uses = {each: _names_read(each) for each in statements}
+        self._writers: dict[str, list[ast.AST]] = defaultdict(list)
         for each in statements:
-            for name in _affected(each):
-                self._owners[name].append(each)
-        self.whole = Code.joined(self._code.values())
+            for name in _names_written(each):
+                self._writers[name].append(each)
+        self.all_code = CodeSummary.merge(self._code.values())
 
-    def reached_from(self, function: str) -> Code:
-        """The code of a function and of all that it refers to, at any depth."""
-        if function in self._imported or function not in self._owners:
-            return Code(requests=[RequestSite()])
+    def reachable_from(self, function: str) -> CodeSummary:
+        """Summarize a function and all the code that it refers to, transitively."""
+        if function in self._imported or function not in self._writers:
+            return CodeSummary(requests=[RequestSite()])
         used = set(self._handlers).union(*self._uses.values())
         # A decorator may put a function where any handler finds it.
         registered = [
@@ -148,18 +154,18 @@ class CallGraph:
             if isinstance(each, _DEFINITIONS) and each.decorator_list and each.name not in used
         ]
         reached: set[ast.AST] = set()
-        waiting = [*self._owners[function], *registered]
-        while waiting:
-            if (statement := waiting.pop()) not in reached:
+        pending = [*self._writers[function], *registered]
+        while pending:
+            if (statement := pending.pop()) not in reached:
                 reached.add(statement)
                 if self._uses[statement] & {"globals", "eval", "exec"}:
-                    return self.whole
-                waiting += [each for name in self._uses[statement] for each in self._owners.get(name, ())]
-        return Code.joined(code for statement, code in self._code.items() if statement in reached)
+                    return self.all_code
+                pending += [each for name in self._uses[statement] for each in self._writers.get(name, ())]
+        return CodeSummary.merge(code for statement, code in self._code.items() if statement in reached)
 
 
 def _statements(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """Top-level statements, those inside `if` and `try` too."""
+    """Yield the top-level statements, including those inside `if` and `try`."""
     for each in body:
         if isinstance(each, ast.If | ast.Try | ast.ExceptHandler):
             yield from _statements(ast.iter_child_nodes(each))
@@ -167,30 +173,30 @@ def _statements(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
             yield each
 
 
-def _names(node: ast.AST) -> set[str]:
+def _names_read(node: ast.AST) -> set[str]:
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)}
 
 
-def _affected(statement: ast.AST) -> set[str]:
-    """The names that a statement defines, or whose values it may change."""
+def _names_written(statement: ast.AST) -> set[str]:
+    """Return the names that a statement defines or may mutate."""
     if isinstance(statement, _DEFINITIONS):
         return {statement.name}
     parts = statement.targets if isinstance(statement, ast.Assign) else [statement]
     return {each.id for part in parts for each in ast.walk(part) if isinstance(each, ast.Name)}
 
 
-def _root(node: ast.expr) -> str:
+def _root_name(node: ast.expr) -> str:
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else ""
 
 
 class _Variables:
-    """How the names in a piece of code are bound and changed."""
+    """The bindings and mutations of the variables in a piece of code."""
 
     def __init__(self, root: ast.AST) -> None:
         self.bindings: dict[str, list[tuple[ast.expr, bool] | None]] = defaultdict(list)
-        """The expression that a name is assigned, and whether it loops over that. None for any other binding."""
+        """Each name's bindings: the source expression and whether it is iterated, or None for another kind."""
         self.shrunk: set[str] = set()
         self.grown: set[str] = set()
         self.keys: dict[str, dict[str, ast.expr]] = defaultdict(dict)
@@ -201,29 +207,33 @@ class _Variables:
                 case ast.Assign([target], value) | ast.AnnAssign(target, _, value) | ast.NamedExpr(target, value):
                     if value:
                         sources[target] = value, False
-                        self.grown.add(_root(value) if isinstance(value, ast.Name) else "")
+                        self.grown.add(_root_name(value) if isinstance(value, ast.Name) else "")
                 case ast.For(target, value) | ast.comprehension(target, value):
                     sources[target] = value, True
                 case ast.Name(name, ast.Store()) | ast.arg(name) | ast.MatchAs(_, str(name)):
                     self.bindings[name].append(sources.get(node))
                 case ast.Subscript(value, _, ast.Del()) | ast.Attribute(value, "pop" | "popitem" | "clear"):
-                    self.shrunk.add(_root(value))
+                    self.shrunk.add(_root_name(value))
                 case ast.Subscript(ast.Name(name), ast.Constant(str(key)) as literal, ast.Store()):
                     self.grown.add(name)
                     self.keys[name][key] = literal
                 case ast.Subscript(value, _, ast.Store()) | ast.Attribute(value, "update" | "setdefault" | "append"):
-                    self.grown.add(_root(value))
+                    self.grown.add(_root_name(value))
                 case ast.Call(function, arguments, keywords) if getattr(function, "attr", "") != "call":
                     passed = (*arguments, *(each.value for each in keywords if each.arg))
                     self.grown.update(each.id for each in passed if isinstance(each, ast.Name))
 
 
 class _Module:
+    """Facts about the whole file that the analysis of each statement needs."""
+
     def __init__(self, tree: ast.Module, statements: list[ast.AST], handlers: Collection[str], locate: Locate) -> None:
         self.handlers = handlers
         self.locate = locate
         self.variables = _Variables(tree)
-        self.constants = {name for each in statements if not isinstance(each, _DEFINITIONS) for name in _affected(each)}
+        self.constants = {
+            name for each in statements if not isinstance(each, _DEFINITIONS) for name in _names_written(each)
+        }
         nodes = list(ast.walk(tree))
         self.receivers = {"ctx", *(node.arg for node in nodes if isinstance(node, ast.arg))}
         self.imported = {name for node in nodes for name in _third_party_names(node)}
@@ -239,7 +249,7 @@ def _third_party_names(node: ast.AST) -> Iterator[str]:
 
 
 def _keys_set_or_tested(node: ast.AST) -> Iterator[object]:
-    """Keys that the code adds to a dict or looks for in one, and so does not expect of a reply."""
+    """Yield the dict keys that a node sets or tests with `in`, which a reply need not have."""
     match node:
         case ast.Subscript(_, ast.Constant(key), ast.Store()) | ast.Compare(
             ast.Constant(key), [ast.In() | ast.NotIn()]
@@ -251,7 +261,7 @@ def _keys_set_or_tested(node: ast.AST) -> Iterator[object]:
 
 
 class _Scope:
-    """One top-level statement. A name that it binds in more than one way counts as computed."""
+    """The analyzer of one top-level statement. A variable that is bound more than once has an unknown value."""
 
     def __init__(self, statement: ast.AST, module: _Module) -> None:
         self._statement = statement
@@ -263,13 +273,13 @@ class _Scope:
             self._contexts |= {each.arg for each in parameters if ast.unparse(each).endswith("Context")}
             self._contexts |= {each.arg for each in parameters[:1] if statement.name in module.handlers}
 
-    def code(self) -> Code:
-        code, locate = Code(), self._module.locate
+    def code(self) -> CodeSummary:
+        code, locate = CodeSummary(), self._module.locate
         nodes = list(ast.walk(self._statement))
         called = {node.func for node in nodes if isinstance(node, ast.Call)}
         for node in nodes:
             match node:
-                case ast.Call(_, [first, *_]) if name := self._called(node):
+                case ast.Call(_, [first, *_]) if name := self._called_tool(node):
                     code.calls.append(CallSite(name, locate(first), self._arguments(node)))
                 case ast.Call(function) if self._is_method(function, "call"):
                     code.computed_calls.append(locate(node))
@@ -278,7 +288,7 @@ class _Scope:
                 case ast.Call(function, _, keywords) if self._is_method(function, "confirm"):
                     covers = [self._value(each.value) for each in keywords if each.arg == "covers"]
                     code.covers += [name for each in covers for name in each.items or [each]]
-                case ast.Call(function, arguments, keywords) if _root(function) in self._module.imported:
+                case ast.Call(function, arguments, keywords) if _root_name(function) in self._module.imported:
                     passed = (*arguments, *(each.value for each in keywords))
                     if any(isinstance(each, ast.Name) and each.id in self._contexts for each in passed):
                         code.requests.append(RequestSite())
@@ -288,21 +298,24 @@ class _Scope:
                     code.computed_calls.append(locate(node))
                 case ast.Constant(str(text)):
                     code.strings.append(text)
-            if isinstance(node, ast.Subscript | ast.Call) and (found := self._reply(node)):
+            if isinstance(node, ast.Subscript | ast.Call) and (found := self._reply_path(node)):
                 name, steps = found
                 if steps and steps[-1] is not None and self._module.own_keys.isdisjoint(filter(None, steps)):
                     code.fields.append(FieldSite(name, steps, locate(node)))
         return code
 
     def _is_method(self, function: ast.expr, method: str) -> bool:
-        """Only a call on a parameter can be one on the context: `subprocess.call("ls")` is not."""
+        """Return whether `function` may be this method of the context.
+
+        The receiver must be a parameter, which rules out `subprocess.call("ls")`.
+        """
         match function:
             case ast.Attribute(ast.Name(receiver) | ast.Attribute(_, receiver), name):
                 return name == method and receiver in self._module.receivers
         return False
 
-    def _called(self, call: ast.Call) -> str | None:
-        """The tool's name in a `ctx.call`, if it is a literal or a constant."""
+    def _called_tool(self, call: ast.Call) -> str | None:
+        """Return the tool name in a `ctx.call`, if it is a literal or a constant."""
         name = self._value(call.args[0]).constant if call.args and self._is_method(call.func, "call") else None
         return name if isinstance(name, str) else None
 
@@ -313,45 +326,45 @@ class _Scope:
             path.partition("?")[0] if isinstance(path, str) else None,
         )
 
-    def _arguments(self, call: ast.Call) -> Value:
-        return self._dict(call, _entries(call.args[1:], call.keywords), 0)
+    def _arguments(self, call: ast.Call) -> StaticValue:
+        return self._dict(call, _dict_entries(call.args[1:], call.keywords), 0)
 
-    def _value(self, node: ast.expr, depth: int = 0) -> Value:
+    def _value(self, node: ast.expr, depth: int = 0) -> StaticValue:
         place = self._module.locate(node)
-        match node if depth < _DEEPEST else None:
+        match node if depth < _MAX_DEPTH else None:
             case ast.Constant(str() | int() | float() as constant):
-                return Value(place, constant)
+                return StaticValue(place, constant)
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
-                return Value(place, items=tuple(self._value(each, depth + 1) for each in items))
+                return StaticValue(place, items=tuple(self._value(each, depth + 1) for each in items))
             case ast.Dict(keys, values):
                 return self._dict(node, zip(keys, values, strict=True), depth)
             case ast.Call(ast.Name("dict"), arguments, keywords):
-                return self._dict(node, _entries(arguments, keywords), depth)
+                return self._dict(node, _dict_entries(arguments, keywords), depth)
             case ast.BinOp(left, ast.BitOr(), right):
                 return self._dict(node, [(None, left), (None, right)], depth)
             case ast.Name(name):
                 return self._variable(name, place, depth)
-        return Value(place)
+        return StaticValue(place)
 
-    def _variable(self, name: str, place: Place, depth: int) -> Value:
+    def _variable(self, name: str, place: Place, depth: int) -> StaticValue:
         is_global = name not in self._locals.bindings and name in self._module.constants
         variables = self._module.variables if is_global else self._locals
         match variables.bindings.get(name):
             case [(source, False)] if name not in variables.shrunk:
                 # A name that is used many times over would multiply the work.
-                value = self._value(source, depth + _DEEPEST // 5)
+                value = self._value(source, depth + _MAX_DEPTH // 5)
                 if name not in variables.grown or value.constant is not None:
                     return value
-                members = value.members and {key: Value(each.place) for key, each in value.members.items()}
+                members = value.members and {key: StaticValue(each.place) for key, each in value.members.items()}
                 if members is not None and not is_global:
-                    added = {key: Value(self._module.locate(each)) for key, each in variables.keys[name].items()}
+                    added = {key: StaticValue(self._module.locate(each)) for key, each in variables.keys[name].items()}
                     members = {**members, **added}
-                return Value(place, members=members, complete=False)
-        return Value(place)
+                return StaticValue(place, members=members, complete=False)
+        return StaticValue(place)
 
-    def _dict(self, node: ast.expr, entries: Iterable[tuple[ast.expr | None, ast.expr]], depth: int) -> Value:
-        """`entries` has None as the key of what is unpacked."""
-        members: dict[str, Value] = {}
+    def _dict(self, node: ast.expr, entries: Iterable[tuple[ast.expr | None, ast.expr]], depth: int) -> StaticValue:
+        """Evaluate a dict from its entries. An unpacked mapping has None as its key."""
+        members: dict[str, StaticValue] = {}
         complete = True
         for key, expression in entries:
             value = self._value(expression, depth + 1)
@@ -362,13 +375,13 @@ class _Scope:
                 members[key.value] = value
             else:
                 complete = False
-        return Value(self._module.locate(node), members=members, complete=complete)
+        return StaticValue(self._module.locate(node), members=members, complete=complete)
 
-    def _reply(self, node: ast.expr, depth: int = 0) -> tuple[str, Steps] | None:
-        """The call whose reply the expression is a part of, and the way to that part."""
+    def _reply_path(self, node: ast.expr, depth: int = 0) -> tuple[str, Steps] | None:
+        """Return the tool whose reply an expression reads, and the path into that reply."""
         step: Steps
-        match node if depth < _DEEPEST else None:
-            case ast.Call() as call if tool := self._called(call):
+        match node if depth < _MAX_DEPTH else None:
+            case ast.Call() as call if tool := self._called_tool(call):
                 selects = any(key.endswith("_select") for key in self._arguments(call).members or ())
                 return None if selects else (tool, ())
             case ast.Await(inner) | ast.Call(ast.Attribute(_, "wait"), [inner]):
@@ -383,11 +396,11 @@ class _Scope:
                 inner, step = source[0], (None,) * source[1]
             case _:
                 return None
-        found = self._reply(inner, depth + 1)
+        found = self._reply_path(inner, depth + 1)
         return found and (found[0], found[1] + step)
 
 
-def _entries(arguments: list[ast.expr], keywords: list[ast.keyword]) -> list[tuple[ast.expr | None, ast.expr]]:
-    """Mappings and keywords, as the entries of one dict."""
+def _dict_entries(arguments: list[ast.expr], keywords: list[ast.keyword]) -> list[tuple[ast.expr | None, ast.expr]]:
+    """Combine positional mappings and keyword arguments into the entries of one dict."""
     named = [(ast.Constant(each.arg) if each.arg else None, each.value) for each in keywords]
     return [*((None, each) for each in arguments), *named]

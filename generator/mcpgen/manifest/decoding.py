@@ -1,4 +1,4 @@
-"""The manifest format as a JSON Schema, for editors."""
+"""Decode YAML nodes into the dataclasses of `format`, and derive the manifest's JSON Schema from the same types."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -10,15 +10,15 @@ from ..diagnostics import Findings
 from ..loader.node import Node
 from ..runtime.declarations import Json, Schema
 from .format import Entry, Manifest, Syntax
-from .mistakes import nearest, shown, suggesting, unknown
+from .mistakes import did_you_mean, format_value, nearest, report_unknown
 
-REFUSED: Any = object()
-"""What a value decodes to once its fault has been reported."""
+_INVALID: Any = object()
+"""The result of decoding an invalid value, after its error has been reported."""
 
 # YAML 1.2 reads these as text, but their authors mean what YAML 1.1 did.
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
-# What other formats call a key, which no likeness of spelling would find.
+# Names that other formats use for a key, which fuzzy matching would not find.
 _SYNONYMS = {
     **dict.fromkeys(("arguments", "parameters", "params"), ("args",)),
     "description": ("instructions",),
@@ -31,37 +31,75 @@ _SYNONYMS = {
 }
 
 
-class Shape(Protocol):
+class Decoder(Protocol):
+    """A decoder for one type of the manifest format."""
+
     @property
     def expected(self) -> str:
-        """The shape in words, to follow "must be"."""
+        """A description of the type, to follow "must be" in an error message."""
 
-    def fits(self, value: Json) -> bool:
-        """Whether the value is of this kind, though perhaps a faulty one."""
+    def accepts(self, value: Json) -> bool:
+        """Return whether the value has the right JSON type. It may still be invalid."""
 
     def read(self, node: Node, findings: Findings) -> Any:
-        """Decode a value that fits."""
+        """Decode a value of the right JSON type."""
 
     def schema(self, definitions: dict[str, Schema]) -> Schema: ...
 
 
-def decode(shape: Shape, node: Node, findings: Findings) -> Any:
-    if shape.fits(node.value):
-        return shape.read(node, findings)
-    braced = isinstance(node.value, dict) and list(node.value.values()) == [None]
-    return _refuse(node, findings, shape.expected, "put text that starts with { in quotes" if braced else "")
+def decode(decoder: Decoder, node: Node, findings: Findings) -> Any:
+    """Decode a node. If it is invalid, report an error and return `_INVALID`."""
+    if decoder.accepts(node.value):
+        return decoder.read(node, findings)
+    is_unquoted_braces = isinstance(node.value, dict) and list(node.value.values()) == [None]
+    return _report_invalid(
+        node, findings, decoder.expected, "put text that starts with { in quotes" if is_unquoted_braces else ""
+    )
 
 
-def _refuse(node: Node, findings: Findings, expected: str, help: str = "") -> Any:
+def json_schema() -> Schema:
+    """Return the JSON Schema of the manifest format, for editors."""
+    definitions: dict[str, Schema] = {}
+    decoder_for(Manifest).schema(definitions)
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "mcpgen manifest",
+        **definitions.pop("Manifest"),
+        "$defs": dict(sorted(definitions.items())),
+    }
+
+
+@cache
+def decoder_for(annotation: Any) -> Decoder:
+    """Build the decoder for a type annotation."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is None:
+        plain: dict[Any, Decoder] = {Any: _AnyValue(), bool: _Boolean(), str: _Text(Syntax(str))}
+        return plain.get(annotation) or _Record(annotation)
+    if origin is Annotated:
+        return _Text(parts[1], {int: "a whole number", float: "a duration such as 30s"}.get(parts[0], "text"))
+    if origin is Literal:
+        return _Choice(parts)
+    if origin is tuple:
+        return _List(decoder_for(parts[0]))
+    if origin is dict:
+        return _Mapping(decoder_for(parts[1]))
+    decoders = [decoder_for(each) for each in parts if each is not NoneType]
+    return _Union(decoders) if len(decoders) > 1 else decoders[0]
+
+
+def _report_invalid(node: Node, findings: Findings, expected: str, help: str = "") -> Any:
     label = next((step for step in reversed(node.steps) if isinstance(step, str)), "the manifest")
-    findings.error(node.place, "wrong-value", f"{label} must be {expected}, not {shown(node.value)}", help)
-    return REFUSED
+    findings.error(node.place, "wrong-value", f"{label} must be {expected}, not {format_value(node.value)}", help)
+    return _INVALID
 
 
-class Anything:
+class _AnyValue:
+    """A decoder for any JSON value."""
+
     expected = "a value"
 
-    def fits(self, value: Json) -> bool:
+    def accepts(self, value: Json) -> bool:
         return True
 
     def read(self, node: Node, findings: Findings) -> Json:
@@ -71,10 +109,12 @@ class Anything:
         return {}
 
 
-class Boolean:
+class _Boolean:
+    """A decoder for a boolean, including YAML 1.1's yes, no, on and off."""
+
     expected = "true or false"
 
-    def fits(self, value: Json) -> bool:
+    def accepts(self, value: Json) -> bool:
         return isinstance(value, bool | str) and str(value).lower() in _BOOLEANS
 
     def read(self, node: Node, findings: Findings) -> bool:
@@ -85,98 +125,104 @@ class Boolean:
 
 
 @dataclass(frozen=True)
-class Text:
-    """Text, or a number that stands for its digits."""
+class _Text:
+    """A decoder for a string with a given syntax. A number is converted to a string first."""
 
     syntax: Syntax
     expected: str = "text"
 
-    def fits(self, value: Json) -> bool:
+    def accepts(self, value: Json) -> bool:
         return isinstance(value, str | int | float) and not isinstance(value, bool)
 
     def read(self, node: Node, findings: Findings) -> Any:
         try:
             return self.syntax.parse(str(node.value))
         except ValueError as error:
-            return _refuse(node, findings, str(error))
+            return _report_invalid(node, findings, str(error))
 
     def schema(self, definitions: dict[str, Schema]) -> Schema:
         return {"type": ["string", "number"]}
 
 
 @dataclass(frozen=True)
-class Choice:
-    words: Sequence[str]
+class _Choice:
+    """A decoder for one of a fixed set of strings, ignoring case."""
+
+    choices: Sequence[str]
 
     @property
     def expected(self) -> str:
-        return f"one of {', '.join(self.words)}" if len(self.words) > 1 else self.words[0]
+        return f"one of {', '.join(self.choices)}" if len(self.choices) > 1 else self.choices[0]
 
-    def fits(self, value: Json) -> bool:
+    def accepts(self, value: Json) -> bool:
         return isinstance(value, str)
 
     def read(self, node: Node, findings: Findings) -> Any:
-        if word := next((each for each in self.words if each.lower() == node.value.lower()), None):
+        if word := next((each for each in self.choices if each.lower() == node.value.lower()), None):
             return word
-        return _refuse(node, findings, self.expected, suggesting(nearest(node.value, self.words)))
+        return _report_invalid(node, findings, self.expected, did_you_mean(nearest(node.value, self.choices)))
 
     def schema(self, definitions: dict[str, Schema]) -> Schema:
-        return {"enum": list(self.words)}
+        return {"enum": list(self.choices)}
 
 
 @dataclass(frozen=True)
-class Either:
-    shapes: Sequence[Shape]
+class _Union:
+    """A decoder for a union, which uses the first member that accepts the value."""
+
+    decoders: Sequence[Decoder]
 
     @property
     def expected(self) -> str:
-        return ", or ".join(each.expected for each in self.shapes)
+        return ", or ".join(each.expected for each in self.decoders)
 
-    def fits(self, value: Json) -> bool:
-        return any(each.fits(value) for each in self.shapes)
+    def accepts(self, value: Json) -> bool:
+        return any(each.accepts(value) for each in self.decoders)
 
     def read(self, node: Node, findings: Findings) -> Any:
-        return next(each for each in self.shapes if each.fits(node.value)).read(node, findings)
+        return next(each for each in self.decoders if each.accepts(node.value)).read(node, findings)
 
     def schema(self, definitions: dict[str, Schema]) -> Schema:
-        return {"anyOf": [each.schema(definitions) for each in self.shapes]}
+        return {"anyOf": [each.schema(definitions) for each in self.decoders]}
 
 
 @dataclass(frozen=True)
-class Many:
-    """A list, or its only item."""
+class _List:
+    """A decoder for a list. A single item may be written without the list."""
 
-    item: Shape
+    item: Decoder
     expected = "a list"
 
-    def fits(self, value: Json) -> bool:
-        return isinstance(value, list) or self.item.fits(value)
+    def accepts(self, value: Json) -> bool:
+        return isinstance(value, list) or self.item.accepts(value)
 
     def read(self, node: Node, findings: Findings) -> tuple[Any, ...]:
-        items = (decode(self.item, each, findings) for each in listed(node))
-        return tuple(each for each in items if each is not REFUSED)
+        items = (decode(self.item, each, findings) for each in list_items(node))
+        return tuple(each for each in items if each is not _INVALID)
 
     def schema(self, definitions: dict[str, Schema]) -> Schema:
         item = self.item.schema(definitions)
         return {"anyOf": [{"type": "array", "items": item}, item]}
 
 
-def listed(node: Node) -> Iterator[Node]:
-    """The items of a value whose shape is `Many`."""
+def list_items(node: Node) -> Iterator[Node]:
+    """Iterate over a list's items, treating a single value as a list of one."""
     return node.elements() if isinstance(node.value, list) else iter([] if node.value is None else [node])
 
 
 @dataclass(frozen=True)
-class Named:
-    item: Shape
+class _Mapping:
+    """A decoder for a mapping from names to values of one type."""
+
+    item: Decoder
     expected = "a mapping by name"
 
-    def fits(self, value: Json) -> bool:
+    def accepts(self, value: Json) -> bool:
         return isinstance(value, dict)
 
     def read(self, node: Node, findings: Findings) -> dict[str, Any]:
         items = ((name, decode(self.item, each, findings)) for name, each in node.items())
-        return {name: each for name, each in items if each is not REFUSED}
+        return {name: each for name, each in items if each is not _INVALID}
 
     def schema(self, definitions: dict[str, Schema]) -> Schema:
         item = self.item.schema(definitions)
@@ -184,15 +230,17 @@ class Named:
 
 
 @dataclass(frozen=True)
-class Key:
+class _Key:
+    """A key that an `Entry` class declares."""
+
     attribute: str
-    shape: Shape
+    decoder: Decoder
     description: str
     required: bool
 
 
-class Record:
-    """A mapping with the keys of an `Entry` class. Keys that start with `x-` are the author's own."""
+class _Record:
+    """A decoder for an `Entry` class. Keys that start with `x-` are accepted without validation."""
 
     expected = "a mapping"
 
@@ -200,88 +248,69 @@ class Record:
         self.entry = entry
         hints = get_type_hints(entry, include_extras=True)
         self.keys = {
-            meta["name"] or each.name: Key(each.name, shape_of(hints[each.name]), meta["description"], meta["required"])
+            meta["name"] or each.name: _Key(
+                each.name, decoder_for(hints[each.name]), meta["description"], meta["required"]
+            )
             for each in fields(entry)
             if (meta := each.metadata)
         }
 
-    def fits(self, value: Json) -> bool:
+    def accepts(self, value: Json) -> bool:
         if value is None or isinstance(value, dict):
             return True
-        return bool(self.entry.shorthand) and self._shorthand().fits(value)
+        return bool(self.entry.shorthand) and self._shorthand().accepts(value)
 
-    def _shorthand(self) -> Shape:
+    def _shorthand(self) -> Decoder:
         key = self.keys.get(self.entry.shorthand)
-        return key.shape if key else shape_of(str)
+        return key.decoder if key else decoder_for(str)
 
     def read(self, node: Node, findings: Findings) -> Entry:
-        bare = node.value is not None and not isinstance(node.value, dict)
-        given = {self.entry.shorthand: node} if bare else dict(self._spelled(node, findings))
+        is_shorthand = node.value is not None and not isinstance(node.value, dict)
+        given = {self.entry.shorthand: node} if is_shorthand else dict(self._known_keys(node, findings))
         values, rest = {}, {}
         for name, each in given.items():
             if (key := self.keys.get(name)) is None:
                 rest[name] = each.value
-            elif each.value is not None and (value := decode(key.shape, each, findings)) is not REFUSED:
+            elif each.value is not None and (value := decode(key.decoder, each, findings)) is not _INVALID:
                 values[key.attribute] = value
         for name, key in self.keys.items():
             if key.required and (name not in given or given[name].value in (None, "")):
                 findings.error(node.place, "missing-key", f'"{name}" is missing', f"add {name}. {key.description}")
         return self.entry(at=node, given=frozenset(given), rest=rest, **values)
 
-    def _spelled(self, node: Node, findings: Findings) -> Iterator[tuple[str, Node]]:
-        """A misspelled key is reported and then read as the one that was meant, so that one slip is one error."""
-        known = [*self.keys, *self.entry.passes]
+    def _known_keys(self, node: Node, findings: Findings) -> Iterator[tuple[str, Node]]:
+        """Yield the known keys with their values, and report the unknown ones.
+
+        A misspelled key is also yielded under its correct name, so that one typo causes one error.
+        """
+        known = [*self.keys, *self.entry.passthrough_keys]
         for name, each in node.items():
             if name in known or name.startswith("x-"):
                 yield name, each
                 continue
-            meant = next((word for word in _SYNONYMS.get(name, ()) if word in known), None) or nearest(name, known)
-            unknown(findings, each, "key", name, known, meant=meant)
-            if meant and meant in self.keys and meant not in node and self.keys[meant].shape.fits(each.value):
-                yield meant, each
+            suggestion = next((word for word in _SYNONYMS.get(name, ()) if word in known), None) or nearest(name, known)
+            report_unknown(findings, each, "key", name, known, suggestion=suggestion)
+            if (
+                suggestion
+                and suggestion in self.keys
+                and suggestion not in node
+                and self.keys[suggestion].decoder.accepts(each.value)
+            ):
+                yield suggestion, each
 
     def schema(self, definitions: dict[str, Schema]) -> Schema:
         name = self.entry.__name__.removesuffix("Entry")
         if name not in definitions:
             keys = {
-                name: {"description": key.description} | key.shape.schema(definitions)
+                name: {"description": key.description} | key.decoder.schema(definitions)
                 for name, key in self.keys.items()
             }
             required = [name for name, key in self.keys.items() if key.required]
             definitions[name] = {
                 "type": "object" if required else ["object", "null"],
-                "properties": keys | {each: {} for each in self.entry.passes},
+                "properties": keys | {each: {} for each in self.entry.passthrough_keys},
                 "patternProperties": {"^x-": {}},
                 "additionalProperties": False,
             } | ({"required": required} if required else {})
         reference = {"$ref": f"#/$defs/{name}"}
         return {"anyOf": [reference, self._shorthand().schema(definitions)]} if self.entry.shorthand else reference
-
-
-@cache
-def shape_of(annotation: Any) -> Shape:
-    origin, parts = get_origin(annotation), get_args(annotation)
-    if origin is None:
-        plain: dict[Any, Shape] = {Any: Anything(), bool: Boolean(), str: Text(Syntax(str))}
-        return plain.get(annotation) or Record(annotation)
-    if origin is Annotated:
-        return Text(parts[1], {int: "a whole number", float: "a duration such as 30s"}.get(parts[0], "text"))
-    if origin is Literal:
-        return Choice(parts)
-    if origin is tuple:
-        return Many(shape_of(parts[0]))
-    if origin is dict:
-        return Named(shape_of(parts[1]))
-    shapes = [shape_of(each) for each in parts if each is not NoneType]
-    return Either(shapes) if len(shapes) > 1 else shapes[0]
-
-
-def json_schema() -> Schema:
-    definitions: dict[str, Schema] = {}
-    shape_of(Manifest).schema(definitions)
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "mcpgen manifest",
-        **definitions.pop("Manifest"),
-        "$defs": dict(sorted(definitions.items())),
-    }

@@ -1,4 +1,4 @@
-"""Check a manifest's expressions and its handlers' calls against the API that they depend on."""
+"""Check a manifest's JMESPath expressions and its handlers' calls against the OpenAPI documents."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -15,33 +15,306 @@ from ..openapi.responses import ReplyTypes, read_success
 from ..runtime.declarations import Handler, Json, Operation, Poll, Schema, Server, Tool
 from ..runtime.schemas.walk import inline_ref
 from ..runtime.text import clip_json, series, squash
-from .apis import Apis, Raw
-from .call_graph import CallSite, Code, FieldSite, Value
-from .format import Manifest, PaginateEntry, ToolEntry, uri_names
-from .handlers_file import Handlers
-from .inputs import violation, without_null
-from .mistakes import nearest, suggesting
-from .reshape import slots, spellings
+from .apis import Apis, RawOperation
+from .call_graph import CallSite, CodeSummary, FieldSite, StaticValue
+from .format import Manifest, PaginateEntry, ToolEntry, uri_placeholders
+from .handlers_file import HandlersFile
+from .inputs import first_violation, without_null
+from .mistakes import did_you_mean, nearest
+from .reshape import argument_aliases, slots
 
-_LISTED = 160
-_RETURNS = {
+_MAX_CHOICES_LENGTH = 160
+_RETURN_TYPES = {
     "number": ("abs", "avg", "ceil", "floor", "length", "sum", "to_number"),
     "string": ("join", "to_string", "type"),
     "boolean": ("contains", "ends_with", "starts_with"),
 }
 
+_LIMIT_KEYWORDS = frozenset({"maximum", "maxLength", "maxItems", "minimum", "minLength", "minItems"})
 _SERVER_ARGUMENT = re.compile(r"_select|mcp_\w+")
 _COMBINATORS = frozenset({"allOf", "anyOf", "oneOf", "if", "patternProperties", "$ref"})
 _LOCATION_HEADERS = frozenset({"location", "operation-location", "content-location"})
 
 
 class Problem(NamedTuple):
+    """A mismatch with the document, and how to fix it."""
+
     message: str
     help: str
 
 
-class Inference:
-    """After a problem the type is unknown, so that one cause gives one problem."""
+class DriftChecker:
+    """A checker of a server's tools, resources and prompts against the OpenAPI documents.
+
+    A mismatch is a warning, because a document may lag behind its API. `raw_operations` maps tool names to OpenAPI
+    operations.
+    """
+
+    def __init__(
+        self,
+        server: Server,
+        raw_operations: Mapping[str, RawOperation],
+        handlers: HandlersFile,
+        apis: Apis,
+        findings: Findings,
+    ) -> None:
+        self._server = server
+        self._raw_operations = raw_operations
+        self._handlers = handlers
+        self._apis = apis
+        self._findings = findings
+        self._tools = {tool.name: tool for tool in (*server.internal, *server.tools)}
+        self._known = set(apis.operations)
+        self._replies = ReplyTypes()
+
+    def check(self, manifest: Manifest) -> dict[tuple[str, str], Usage]:
+        """Report each mismatch, and return the usages by kind and name."""
+        self._known.update(manifest.tools)
+        usages: dict[tuple[str, str], Usage] = {}
+        for name, entry in manifest.tools.items():
+            if isinstance(tool := self._tools.get(name), Handler):
+                usages["tool", name] = self._check_handler(tool.function)
+            elif isinstance(tool, Operation):
+                usages["tool", name] = self._check_operation(tool, entry)
+        for resource in self._server.resources:
+            usage = usages["resource", resource.uri] = self._check_handler(resource.function)
+            if operation := self._tools.get(resource.operation or ""):
+                names = frozenset(uri_placeholders(resource.uri))
+                usage.calls.append(CallUsage(operation, names, names))
+                usage.reads[operation.name, ""] = ValueUsage(self._result_type(operation), whole=True)
+        for prompt in self._server.prompts:
+            usages["prompt", prompt.name] = self._check_handler(prompt.function)
+        # No client can call a hidden tool, so its mismatches are attributed to its callers.
+        hidden = {each.name: usages.get(("tool", each.name), Usage()).mismatches for each in self._server.internal}
+        for usage in usages.values():
+            for name in dict.fromkeys(call.tool.name for call in usage.calls):
+                usage.mismatches += [each._replace(key=f"{name}.{each.key}") for each in hidden.get(name, ())]
+        return usages
+
+    def _report(self, usage: Usage, key: str, place: Place, code: str, problem: Problem) -> None:
+        usage.mismatches.append(Mismatch(key, problem.message))
+        self._findings.warning(place, code, *problem)
+
+    # The types of replies
+
+    def _reply_type(self, tool: Tool) -> ValueType:
+        raw = self._raw_operations.get(tool.name)
+        return self._replies.of(raw.entry.origin) if raw else UNKNOWN
+
+    def _final_reply_type(self, tool: Operation) -> ValueType:
+        """Return the type of the reply that `pick` applies to.
+
+        For a job this is the last status response, or the first reply if the API may do the work synchronously.
+        """
+        if not isinstance(tool.task, Poll):
+            return self._reply_type(tool)
+        poller, own = self._raw_operations.get(tool.task.operation), self._raw_operations.get(tool.name)
+        if poller is None or _statuses(poller) & {"302", "303"}:
+            return UNKNOWN
+        report = self._replies.of(poller.entry.origin)
+        may_be_synchronous = own is None or _statuses(own) & {"200", "201"}
+        return union([report, first]) if may_be_synchronous and (first := self._reply_type(tool)).types else report
+
+    def _result_type(self, tool: Tool) -> ValueType:
+        """Return the type that a `ctx.call` of the tool returns."""
+        if not isinstance(tool, Operation):
+            return UNKNOWN
+        poller = self._tools[tool.task.operation] if isinstance(tool.task, Poll) else None
+        pick, reply = tool.pick or getattr(poller, "pick", None), self._final_reply_type(tool)
+        return TypeInference().infer(pick, reply) if pick else reply
+
+    # Tools that make a request
+
+    def _check_operation(self, tool: Operation, entry: ToolEntry) -> Usage:
+        usage, at = Usage(), entry.at
+        if tool.pick:
+            usage.reply = self._final_reply_type(tool)
+            place = at["result"]["pick"] if "pick" in at["result"] else at["result"]
+            result = self._check_expression(usage, "pick", tool.pick, place, usage.reply)
+            usage.reads["pick", f"{tool.pick} result"] = ValueUsage(result, whole=True)
+        if isinstance(entry.paginate, PaginateEntry):
+            for key, expression in (("items", entry.paginate.items), ("next", entry.paginate.next)):
+                if expression:
+                    self._check_expression(
+                        usage, f"paginate.{key}", expression, at["paginate"][key], self._reply_type(tool)
+                    )
+        if isinstance(tool.task, Poll):
+            self._check_poll(usage, tool, tool.task, at["task"])
+        if isinstance(entry.output, dict) and (result := self._result_type(tool)).types == {"object"}:
+            for name, node in at["output"]["properties"].items():
+                (inference := TypeInference()).field(result, name)
+                self._record(usage, "output", name, node.place, inference)
+        if raw := self._raw_operations.get(tool.name):
+            usage.assumptions.update(self._check_overrides(raw, entry))
+        else:
+            documented = self._apis.match_request(tool.method, tool.path.partition("?")[0]) is not None
+            usage.assumptions["http", f"the document no longer has {tool.method} {tool.path}"] = documented
+        return usage
+
+    def _check_expression(self, usage: Usage, key: str, expression: str, at: Node, reply: ValueType) -> ValueType:
+        result = (inference := TypeInference()).infer(expression, reply)
+        self._record(usage, key, expression, at.place, inference)
+        return result
+
+    def _record(self, usage: Usage, key: str, source: str, place: Place, inference: "TypeInference") -> None:
+        for message, help in inference.problems:
+            advice = f"{help}{'' if help.endswith('?') else '.'} " * bool(help)
+            advice += "If the document is wrong, correct it with an overlay"
+            self._report(usage, key, place, "unknown-field", Problem(message, advice))
+        usage.reads.update({(key, f"{source} {path}"): ValueUsage(each) for path, each in inference.reads.items()})
+        for path, listed in () if inference.problems else inference.listed.items():
+            usage.assumptions[key, f'the documented reply no longer has "{path}"'] = listed
+
+    def _check_poll(self, usage: Usage, tool: Operation, poll: Poll, at: Node) -> None:
+        poller, first = self._tools[poll.operation], self._reply_type(tool)
+        assert isinstance(poller, Operation)
+        for key, expression in (("until", poll.until), ("failed", poll.failed)):
+            if expression:
+                self._check_expression(usage, f"task.{key}", expression, at[key], self._reply_type(poller))
+        for name, expression in poll.arguments.items():
+            self._check_expression(usage, f"task.arguments.{name}", expression, at["arguments"][name], first)
+        required = frozenset(poller.input.get("required", ()))
+        found = self._inferred_poll_arguments(tool, poller, first, required - poll.arguments.keys())
+        usage.calls.append(CallUsage(poller, found | set(poll.arguments), required | set(poll.arguments)))
+        message = f"the first reply no longer gives the arguments of {poller.name}"
+        usage.assumptions["task", message] = not first.types or required <= found | set(poll.arguments)
+
+    def _inferred_poll_arguments(
+        self, tool: Operation, poller: Operation, first: ValueType, wanted: frozenset[str]
+    ) -> frozenset[str]:
+        """Return the poll arguments that the server can fill from the call, the first reply or its Location header."""
+        available = {*first.fields, *tool.input.get("properties", ()), *(each.name for each in tool.parameters)}
+        names = set(map(squash, available))
+        found = {key for alias, key in argument_aliases(poller).items() if squash(alias) in names}
+        if (raw := self._raw_operations.get(tool.name)) and read_success(raw.entry.origin).headers & _LOCATION_HEADERS:
+            return wanted
+        return wanted if len(wanted - found) == 1 and "id" in first.fields else wanted & found
+
+    def _check_overrides(self, raw: RawOperation, entry: ToolEntry) -> Iterator[tuple[tuple[str, str], bool]]:
+        """Yield each override that the manifest makes to an operation, and whether the document allows it."""
+        if not (entry.args or entry.idempotency_header) or (operation := self._apis.lower(raw)) is None:
+            return
+        if header := entry.idempotency_header:
+            headers = {*(each.name.lower() for each in slots(operation)), (operation.idempotency_header or "").lower()}
+            yield ("idempotency_header", f"the API no longer takes {header}"), header.lower() in headers
+        definitions, known = raw.description.definitions, argument_aliases(operation)
+        for name, argument in entry.args.items():
+            schema = without_null(operation.input["properties"][known[argument.source or name]], definitions)
+            for value in argument.rest.get("enum", ()):
+                message = f"the API no longer takes {value!r}"
+                yield (f"args.{name}", message), _try_validate(value, schema, definitions) is None
+            for keyword in argument.rest.keys() & {"type", "pattern", "format"}:
+                message = f"the API's {keyword} is no longer {argument.rest[keyword]}"
+                yield (f"args.{name}", message), schema.get(keyword) in (None, argument.rest[keyword])
+            for keyword in argument.rest.keys() & _LIMIT_KEYWORDS:
+                limits: list[Json] = [argument.rest[keyword], schema.get(keyword, argument.rest[keyword])]
+                message = f"the API's {keyword} is now stricter than {limits[0]}"
+                yield (f"args.{name}", message), limits[0] == (min if keyword.startswith("max") else max)(limits)
+
+    # Handlers
+
+    def _check_handler(self, function: str | None) -> Usage:
+        usage, code = Usage(), self._handlers.code.get(function or "", CodeSummary())
+        for call in code.calls:
+            if tool := self._tools.get(call.name):
+                self._check_call(usage, call, tool)
+                usage.reads[call.name, ""] = ValueUsage(
+                    self._result_type(tool), whole=True, names=frozenset(code.strings)
+                )
+        for site in code.fields:
+            if tool := self._tools.get(site.name):
+                self._check_field(usage, site, tool)
+        for each in code.covers:
+            # A request without a tool is named by its method and path.
+            if isinstance(name := each.constant, str) and name not in self._known and " " not in name:
+                problem = Problem(f'covers names "{name}", which is no tool', did_you_mean(nearest(name, self._known)))
+                self._report(usage, "covers", each.place, "stale-call", problem)
+        for request in code.requests:
+            if request.method and request.path:
+                documented = self._apis.match_request(request.method, request.path) is not None
+                usage.assumptions["ctx.request", f"the document no longer has {request.method} {request.path}"] = (
+                    documented
+                )
+        return usage
+
+    def _check_field(self, usage: Usage, site: FieldSite, tool: Tool) -> None:
+        value, inference = self._result_type(tool), TypeInference()
+        for step in site.steps[:-1]:
+            value = value.item() if step is None else TypeInference().field(value, step)
+        inference.field(value, site.steps[-1] or "")
+        inference.reads.clear()
+        self._record(usage, site.name, "", site.place, inference)
+
+    def _check_call(self, usage: Usage, call: CallSite, tool: Tool) -> None:
+        arguments, members = call.arguments, call.arguments.members or {}
+        definitions = {**self._server.definitions, **tool.input.get("$defs", {})}
+        for place, problem in _argument_problems(arguments, tool.input, definitions, tool.name, top=True):
+            self._report(usage, call.name, place, "stale-call", problem)
+        given = frozenset({*members, *(tool.input.get("required", ()) if arguments.complete else ())})
+        computed = frozenset(name for name, each in members.items() if each.constant is None)
+        usage.calls.append(CallUsage(tool, given, computed if arguments.complete else None))
+
+
+def _argument_problems(
+    value: StaticValue, schema: Schema, definitions: Mapping[str, Schema], subject: str, *, top: bool = False
+) -> Iterator[tuple[Place, Problem]]:
+    """Validate the statically known parts of a value against a schema."""
+    if value.constant is not None:
+        if problem := _try_validate(value.constant, schema, definitions):
+            yield value.place, Problem(f"{subject} is invalid: {problem}", "")
+        return
+    schema = without_null(schema, definitions)
+    if isinstance(items := schema.get("items"), dict) and "prefixItems" not in schema:
+        for item in value.items:
+            yield from _argument_problems(item, items, definitions, f"{subject}[]")
+    if value.members is None:
+        return
+    noun, properties = "argument" if top else "property", schema.get("properties", {})
+    unused = [name for name in properties if name not in value.members]
+    # The server refuses an unknown argument only where the schema is closed. An API drops an unknown property.
+    is_closed = schema.get("additionalProperties", top or not properties) is False and not schema.keys() & _COMBINATORS
+    has_unknown = False
+    for name, member in value.members.items():
+        if name in properties:
+            inner = f'the argument "{name}" of {subject}' if top else f'"{name}" in {subject}'
+            yield from _argument_problems(member, inline_ref(properties[name], {}), definitions, inner)
+        elif top and _SERVER_ARGUMENT.fullmatch(name):
+            continue
+        elif is_closed or ("propertyNames" in schema and _try_validate(name, schema["propertyNames"], definitions)):
+            has_unknown = True
+            help = did_you_mean(
+                nearest(name, unused), f"choose from {', '.join(unused[:20])}" if unused else "remove it"
+            )
+            yield member.place, Problem(f'{subject} has no {noun} "{name}"', help)
+    needed = [each for name in value.members for each in schema.get("dependentRequired", {}).get(name, ())]
+    for name in dict.fromkeys([*schema.get("required", ()), *needed] if value.complete and not has_unknown else ()):
+        if name not in value.members and (
+            name not in needed or name in schema.get("required", ()) or _all_constant(value)
+        ):
+            yield value.place, Problem(f'{subject} needs the {noun} "{name}"', "pass it")
+
+
+def _all_constant(value: StaticValue) -> bool:
+    """Return whether all members are constants. Any other member may be None, which omits it."""
+    return all(each.constant is not None for each in (value.members or {}).values())
+
+
+def _try_validate(value: Json, schema: Schema, definitions: Mapping[str, Schema]) -> str | None:
+    # A part of an `input` schema may be in another draft, or point outside itself.
+    with suppress(ValueError):
+        return first_violation(value, schema, definitions)
+    return None
+
+
+def _statuses(raw: RawOperation) -> set[str]:
+    return {status for status, _ in raw.entry.origin.operation["responses"].items()}
+
+
+class TypeInference:
+    """Type inference for JMESPath expressions.
+
+    After a problem the type is unknown, so that one cause is reported once.
+    """
 
     def __init__(self) -> None:
         self.problems: list[Problem] = []
@@ -50,10 +323,12 @@ class Inference:
         self.listed: dict[str, bool] = {}
         """Whether the document lists each field that was read. An object may allow fields that it does not list."""
 
-    def of(self, expression: str, reply: ValueType) -> ValueType:
+    def infer(self, expression: str, reply: ValueType) -> ValueType:
+        """Return the type of an expression evaluated on a reply."""
         return self._visit(jmespath.compile(expression).parsed, reply)
 
     def field(self, value: ValueType, name: str) -> ValueType:
+        """Return the type of a field, and record a problem if the value cannot have it."""
         if value.path is not None and value.fields:
             self.listed[f"{value.path}.{name}".removeprefix(".")] = name in value.fields
         if name in value.fields:
@@ -63,20 +338,24 @@ class Inference:
         if not value.types or value.others:
             return value.others() if value.others else UNKNOWN
         if "object" in value.types:
-            help = suggesting(nearest(name, value.fields), f"choose from {series(sorted(value.fields), _LISTED)}")
-            return self._problem(f'{_subject(value)} has no field "{name}"', help)
+            help = did_you_mean(
+                nearest(name, value.fields), f"choose from {series(sorted(value.fields), _MAX_CHOICES_LENGTH)}"
+            )
+            return self._problem(f'{_describe_value(value)} has no field "{name}"', help)
         help = f"write [].{name} to take it from each item" if "array" in value.types else ""
-        return self._problem(f'{_subject(value)} is {_kind(value)}, so it has no field "{name}"', help)
+        return self._problem(f'{_describe_value(value)} is {_describe_type(value)}, so it has no field "{name}"', help)
 
     def _item(self, value: ValueType) -> ValueType:
         if not value.types or "array" in value.types:
             return value.item()
         lists = [name for name, each in value.fields.items() if "array" in each().types]
-        return self._problem(f"{_subject(value)} is {_kind(value)}, not an array", suggesting(next(iter(lists), None)))
+        return self._problem(
+            f"{_describe_value(value)} is {_describe_type(value)}, not an array", did_you_mean(next(iter(lists), None))
+        )
 
     def _values(self, value: ValueType) -> ValueType:
         if value.types and "object" not in value.types:
-            return self._problem(f"{_subject(value)} is {_kind(value)}, not an object", "")
+            return self._problem(f"{_describe_value(value)} is {_describe_type(value)}, not an object", "")
         return union([each() for each in (*value.fields.values(), value.others) if each])
 
     def _problem(self, message: str, help: str) -> ValueType:
@@ -125,14 +404,15 @@ class Inference:
         return UNKNOWN
 
     def _check_literal(self, value: ValueType, other: Any) -> None:
-        """A comparison with a value that the field never has gives the same answer for every reply."""
+        """Record a comparison with a string outside the field's enum, whose result never varies."""
         literal = other.get("value") if other["type"] == "literal" else None
         if isinstance(literal, str) and literal and value.enum is not None and literal not in value.enum:
             choices = [each for each in value.enum if isinstance(each, str)]
-            help = suggesting(
-                nearest(literal, choices), f"choose from {series(list(map(clip_json, value.enum)), _LISTED)}"
+            help = did_you_mean(
+                nearest(literal, choices),
+                f"choose from {series(list(map(clip_json, value.enum)), _MAX_CHOICES_LENGTH)}",
             )
-            self._problem(f"{_subject(value)} is never {clip_json(literal)}", help)
+            self._problem(f"{_describe_value(value)} is never {clip_json(literal)}", help)
 
     def _function(self, name: str, children: list[Any], value: ValueType) -> ValueType:
         operands = [self._visit(child, value) for child in children if child["type"] != "expref"]
@@ -153,7 +433,7 @@ class Inference:
                 return _array(union([single, single.item()]) if "array" in single.types else single)
             case "not_null" | "merge", _, []:
                 return union(operands)
-        return ValueType(frozenset(kind for kind, names in _RETURNS.items() if name in names))
+        return ValueType(frozenset(kind for kind, names in _RETURN_TYPES.items() if name in names))
 
 
 def _array(item: ValueType) -> ValueType:
@@ -164,267 +444,11 @@ def _object(members: Mapping[str, ValueType]) -> ValueType:
     return ValueType(frozenset({"object"}), {name: each.itself for name, each in members.items()})
 
 
-def _subject(value: ValueType) -> str:
+def _describe_value(value: ValueType) -> str:
     if value.path is None:
-        return "the value made here"
+        return "the computed value"
     return f'"{value.path}" in the documented reply' if value.path else "the documented reply"
 
 
-def _kind(value: ValueType) -> str:
+def _describe_type(value: ValueType) -> str:
     return " or ".join(f"{'an' if each[0] in 'aio' else 'a'} {each}" for each in sorted(value.types))
-
-
-class DriftChecker:
-    """A mismatch is a warning, as a document may lag behind its API. `raws` holds the operation behind each tool."""
-
-    def __init__(
-        self, server: Server, raws: Mapping[str, Raw], handlers: Handlers, apis: Apis, findings: Findings
-    ) -> None:
-        self._server = server
-        self._raws = raws
-        self._handlers = handlers
-        self._apis = apis
-        self._findings = findings
-        self._tools = {tool.name: tool for tool in (*server.internal, *server.tools)}
-        self._known = set(apis.operations)
-        self._replies = ReplyTypes()
-
-    def check(self, manifest: Manifest) -> dict[tuple[str, str], Usage]:
-        """Report each mismatch, and return the usages by kind and name."""
-        self._known.update(manifest.tools)
-        usages: dict[tuple[str, str], Usage] = {}
-        for name, entry in manifest.tools.items():
-            if isinstance(tool := self._tools.get(name), Handler):
-                usages["tool", name] = self._handler(tool.function)
-            elif isinstance(tool, Operation):
-                usages["tool", name] = self._operation(tool, entry)
-        for resource in self._server.resources:
-            usage = usages["resource", resource.uri] = self._handler(resource.function)
-            if operation := self._tools.get(resource.operation or ""):
-                names = frozenset(uri_names(resource.uri))
-                usage.calls.append(CallUsage(operation, names, names))
-                usage.reads[operation.name, ""] = ValueUsage(self._result(operation), whole=True)
-        for prompt in self._server.prompts:
-            usages["prompt", prompt.name] = self._handler(prompt.function)
-        # No client can call a hidden tool, so its mismatches count against what does.
-        hidden = {each.name: usages.get(("tool", each.name), Usage()).mismatches for each in self._server.internal}
-        for usage in usages.values():
-            for name in dict.fromkeys(call.tool.name for call in usage.calls):
-                usage.mismatches += [each._replace(key=f"{name}.{each.key}") for each in hidden.get(name, ())]
-        return usages
-
-    def _report(self, usage: Usage, key: str, place: Place, code: str, problem: Problem) -> None:
-        usage.mismatches.append(Mismatch(key, problem.message))
-        self._findings.warning(place, code, *problem)
-
-    # The types of replies
-
-    def _reply(self, tool: Tool) -> ValueType:
-        raw = self._raws.get(tool.name)
-        return self._replies.of(raw.entry.origin) if raw else UNKNOWN
-
-    def _last_reply(self, tool: Operation) -> ValueType:
-        """The reply that `pick` gets. For a job that is its last report, unless the API does the work at once."""
-        if not isinstance(tool.task, Poll):
-            return self._reply(tool)
-        poller, own = self._raws.get(tool.task.operation), self._raws.get(tool.name)
-        if poller is None or _statuses(poller) & {"302", "303"}:
-            return UNKNOWN
-        report = self._replies.of(poller.entry.origin)
-        at_once = own is None or _statuses(own) & {"200", "201"}
-        return union([report, first]) if at_once and (first := self._reply(tool)).types else report
-
-    def _result(self, tool: Tool) -> ValueType:
-        """What a `ctx.call` of the tool gives."""
-        if not isinstance(tool, Operation):
-            return UNKNOWN
-        poller = self._tools[tool.task.operation] if isinstance(tool.task, Poll) else None
-        pick, reply = tool.pick or getattr(poller, "pick", None), self._last_reply(tool)
-        return Inference().of(pick, reply) if pick else reply
-
-    # Tools that make a request
-
-    def _operation(self, tool: Operation, entry: ToolEntry) -> Usage:
-        usage, at = Usage(), entry.at
-        if tool.pick:
-            usage.reply = self._last_reply(tool)
-            place = at["result"]["pick"] if "pick" in at["result"] else at["result"]
-            result = self._expression(usage, "pick", tool.pick, place, usage.reply)
-            usage.reads["pick", f"{tool.pick} result"] = ValueUsage(result, whole=True)
-        if isinstance(entry.paginate, PaginateEntry):
-            for key, expression in (("items", entry.paginate.items), ("next", entry.paginate.next)):
-                if expression:
-                    self._expression(usage, f"paginate.{key}", expression, at["paginate"][key], self._reply(tool))
-        if isinstance(tool.task, Poll):
-            self._poll(usage, tool, tool.task, at["task"])
-        if isinstance(entry.output, dict) and (result := self._result(tool)).types == {"object"}:
-            for name, node in at["output"]["properties"].items():
-                (inference := Inference()).field(result, name)
-                self._record(usage, "output", name, node.place, inference)
-        if raw := self._raws.get(tool.name):
-            usage.assumptions.update(self._overrides(raw, entry))
-        else:
-            documented = self._apis.documented(tool.method, tool.path.partition("?")[0]) is not None
-            usage.assumptions["http", f"the document no longer has {tool.method} {tool.path}"] = documented
-        return usage
-
-    def _expression(self, usage: Usage, key: str, expression: str, at: Node, reply: ValueType) -> ValueType:
-        result = (inference := Inference()).of(expression, reply)
-        self._record(usage, key, expression, at.place, inference)
-        return result
-
-    def _record(self, usage: Usage, key: str, source: str, place: Place, inference: Inference) -> None:
-        for message, help in inference.problems:
-            way_out = f"{help}{'' if help.endswith('?') else '.'} " * bool(help)
-            way_out += "If the document is wrong, correct it with an overlay"
-            self._report(usage, key, place, "unknown-field", Problem(message, way_out))
-        usage.reads.update({(key, f"{source} {path}"): ValueUsage(each) for path, each in inference.reads.items()})
-        for path, listed in () if inference.problems else inference.listed.items():
-            usage.assumptions[key, f'the documented reply no longer has "{path}"'] = listed
-
-    def _poll(self, usage: Usage, tool: Operation, poll: Poll, at: Node) -> None:
-        poller, first = self._tools[poll.operation], self._reply(tool)
-        assert isinstance(poller, Operation)
-        for key, expression in (("until", poll.until), ("failed", poll.failed)):
-            if expression:
-                self._expression(usage, f"task.{key}", expression, at[key], self._reply(poller))
-        for name, expression in poll.arguments.items():
-            self._expression(usage, f"task.arguments.{name}", expression, at["arguments"][name], first)
-        required = frozenset(poller.input.get("required", ()))
-        found = self._found_by_name(tool, poller, first, required - poll.arguments.keys())
-        usage.calls.append(CallUsage(poller, found | set(poll.arguments), required | set(poll.arguments)))
-        message = f"the first reply no longer gives the arguments of {poller.name}"
-        usage.assumptions["task", message] = not first.types or required <= found | set(poll.arguments)
-
-    def _found_by_name(
-        self, tool: Operation, poller: Operation, first: ValueType, wanted: frozenset[str]
-    ) -> frozenset[str]:
-        """The arguments of a poll that the server finds in the call, the first reply or its Location header."""
-        offered = {*first.fields, *tool.input.get("properties", ()), *(each.name for each in tool.parameters)}
-        names = set(map(squash, offered))
-        found = {key for spelling, key in spellings(poller).items() if squash(spelling) in names}
-        if (raw := self._raws.get(tool.name)) and read_success(raw.entry.origin).headers & _LOCATION_HEADERS:
-            return wanted
-        return wanted if len(wanted - found) == 1 and "id" in first.fields else wanted & found
-
-    def _overrides(self, raw: Raw, entry: ToolEntry) -> Iterator[tuple[tuple[str, str], bool]]:
-        """What the manifest says in place of the document, and whether the document agrees."""
-        if not (entry.args or entry.idempotency_header) or (operation := self._apis.lower(raw)) is None:
-            return
-        if header := entry.idempotency_header:
-            headers = {*(each.name.lower() for each in slots(operation)), (operation.idempotency_header or "").lower()}
-            yield ("idempotency_header", f"the API no longer takes {header}"), header.lower() in headers
-        definitions, known = raw.description.definitions, spellings(operation)
-        for name, argument in entry.args.items():
-            schema = without_null(operation.input["properties"][known[argument.source or name]], definitions)
-            for value in argument.rest.get("enum", ()):
-                message = f"the API no longer takes {value!r}"
-                yield (f"args.{name}", message), _violation(value, schema, definitions) is None
-            for keyword in argument.rest.keys() & {"type", "pattern", "format"}:
-                message = f"the API's {keyword} is no longer {argument.rest[keyword]}"
-                yield (f"args.{name}", message), schema.get(keyword) in (None, argument.rest[keyword])
-            for keyword in argument.rest.keys() & {
-                "maximum",
-                "maxLength",
-                "maxItems",
-                "minimum",
-                "minLength",
-                "minItems",
-            }:
-                limits: list[Json] = [argument.rest[keyword], schema.get(keyword, argument.rest[keyword])]
-                message = f"the API's {keyword} is now stricter than {limits[0]}"
-                yield (f"args.{name}", message), limits[0] == (min if keyword.startswith("max") else max)(limits)
-
-    # Handlers
-
-    def _handler(self, function: str | None) -> Usage:
-        usage, code = Usage(), self._handlers.code.get(function or "", Code())
-        for call in code.calls:
-            if tool := self._tools.get(call.name):
-                self._call(usage, call, tool)
-                usage.reads[call.name, ""] = ValueUsage(self._result(tool), whole=True, names=frozenset(code.strings))
-        for site in code.fields:
-            if tool := self._tools.get(site.name):
-                self._field(usage, site, tool)
-        for each in code.covers:
-            # A request without a tool goes by its method and path.
-            if isinstance(name := each.constant, str) and name not in self._known and " " not in name:
-                problem = Problem(f'covers names "{name}", which is no tool', suggesting(nearest(name, self._known)))
-                self._report(usage, "covers", each.place, "stale-call", problem)
-        for request in code.requests:
-            if request.method and request.path:
-                documented = self._apis.documented(request.method, request.path) is not None
-                usage.assumptions["ctx.request", f"the document no longer has {request.method} {request.path}"] = (
-                    documented
-                )
-        return usage
-
-    def _field(self, usage: Usage, site: FieldSite, tool: Tool) -> None:
-        value, inference = self._result(tool), Inference()
-        for step in site.steps[:-1]:
-            value = value.item() if step is None else Inference().field(value, step)
-        inference.field(value, site.steps[-1] or "")
-        inference.reads.clear()
-        self._record(usage, site.name, "", site.place, inference)
-
-    def _call(self, usage: Usage, call: CallSite, tool: Tool) -> None:
-        arguments, members = call.arguments, call.arguments.members or {}
-        definitions = {**self._server.definitions, **tool.input.get("$defs", {})}
-        for place, problem in _argument_problems(arguments, tool.input, definitions, tool.name, top=True):
-            self._report(usage, call.name, place, "stale-call", problem)
-        given = frozenset({*members, *(tool.input.get("required", ()) if arguments.complete else ())})
-        computed = frozenset(name for name, each in members.items() if each.constant is None)
-        usage.calls.append(CallUsage(tool, given, computed if arguments.complete else None))
-
-
-def _argument_problems(
-    value: Value, schema: Schema, definitions: Mapping[str, Schema], subject: str, *, top: bool = False
-) -> Iterator[tuple[Place, Problem]]:
-    """What is wrong with the parts of a value that are written out."""
-    if value.constant is not None:
-        if fault := _violation(value.constant, schema, definitions):
-            yield value.place, Problem(f"{subject} is invalid: {fault}", "")
-        return
-    schema = without_null(schema, definitions)
-    if isinstance(items := schema.get("items"), dict) and "prefixItems" not in schema:
-        for item in value.items:
-            yield from _argument_problems(item, items, definitions, f"{subject}[]")
-    if value.members is None:
-        return
-    noun, properties = "argument" if top else "property", schema.get("properties", {})
-    unused = [name for name in properties if name not in value.members]
-    # The server refuses an unknown argument only where the schema is closed. An API drops an unknown property.
-    listed = schema.get("additionalProperties", top or not properties) is False and not schema.keys() & _COMBINATORS
-    strangers = False
-    for name, member in value.members.items():
-        if name in properties:
-            inner = f'the argument "{name}" of {subject}' if top else f'"{name}" in {subject}'
-            yield from _argument_problems(member, inline_ref(properties[name], {}), definitions, inner)
-        elif top and _SERVER_ARGUMENT.fullmatch(name):
-            continue
-        elif listed or ("propertyNames" in schema and _violation(name, schema["propertyNames"], definitions)):
-            strangers = True
-            help = suggesting(nearest(name, unused), f"choose from {', '.join(unused[:20])}" if unused else "remove it")
-            yield member.place, Problem(f'{subject} has no {noun} "{name}"', help)
-    needed = [each for name in value.members for each in schema.get("dependentRequired", {}).get(name, ())]
-    for name in dict.fromkeys([*schema.get("required", ()), *needed] if value.complete and not strangers else ()):
-        if name not in value.members and (
-            name not in needed or name in schema.get("required", ()) or _all_given(value)
-        ):
-            yield value.place, Problem(f'{subject} needs the {noun} "{name}"', "pass it")
-
-
-def _all_given(value: Value) -> bool:
-    """Whether no member can be None, which leaves it out."""
-    return all(each.constant is not None for each in (value.members or {}).values())
-
-
-def _violation(value: Json, schema: Schema, definitions: Mapping[str, Schema]) -> str | None:
-    # A part of an `input` schema may be in another draft, or point outside itself.
-    with suppress(ValueError):
-        return violation(value, schema, definitions)
-    return None
-
-
-def _statuses(raw: Raw) -> set[str]:
-    return {status for status, _ in raw.entry.origin.operation["responses"].items()}

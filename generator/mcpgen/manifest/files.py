@@ -1,4 +1,4 @@
-"""The files beside a manifest that go into its server."""
+"""Access to the local files that a manifest names."""
 
 import os
 import re
@@ -8,10 +8,12 @@ from pathlib import Path
 from ..diagnostics import Findings
 from ..loader.locations import Address
 from ..loader.node import Node
-from .mistakes import nearest, suggesting
+from .mistakes import did_you_mean, nearest
 
 
 class Files:
+    """A reader of paths relative to the manifest, which records each file that it reads in `inputs`."""
+
     def __init__(
         self, manifest: Node, findings: Findings, on_input: Callable[[str], None], roots: Sequence[Path]
     ) -> None:
@@ -22,7 +24,11 @@ class Files:
         self.inputs: list[str] = []
 
     def locate(self, name: str, at: Node) -> Path | None:
-        """Whatever is read here is published with the server, so it must lie where its author can see it."""
+        """Resolve a path relative to the manifest, or report an error and return None.
+
+        The file is published with the server, so it must be inside the manifest's folder, the working directory or one
+        of `roots`.
+        """
         if self._address.remote:
             self._refuse(
                 at, f'a manifest from a URL cannot use the local path "{name}"', "download both, and read them first"
@@ -41,6 +47,7 @@ class Files:
         return folder / name
 
     def read(self, path: Path, at: Node) -> bytes | None:
+        """Return a file's content, or report an error and return None."""
         try:
             if path.is_file():
                 data = path.read_bytes()
@@ -50,27 +57,30 @@ class Files:
         except OSError as error:
             cause = str(error.strerror)
         siblings = [each.name for each in path.parent.glob("*") if each.name != path.name]
-        help = suggesting(nearest(path.name, siblings), "a path is relative to the manifest")
+        help = did_you_mean(nearest(path.name, siblings), "a path is relative to the manifest")
         self._findings.error(at.place, "unreadable", f"cannot read {at.value}: {cause}", help)
         return None
 
-    def folder(self, name: str, at: Node) -> Path | None:
+    def locate_folder(self, name: str, at: Node) -> Path | None:
         """Locate a folder that must exist."""
         if (path := self.locate(name, at)) is None or path.is_dir():
             return path
         siblings = [each.name for each in self._address.path.parent.glob("*/")]
-        help = suggesting(nearest(name, siblings), "a path is relative to the manifest")
+        help = did_you_mean(nearest(name, siblings), "a path is relative to the manifest")
         self._findings.error(at.place, "unreadable", f'there is no folder "{name}"', help)
         return None
 
-    def dependencies(self, requirements: tuple[str, ...], at: Node) -> tuple[str, ...]:
-        """Installing a package runs its code, as a handler does."""
+    def check_dependencies(self, requirements: tuple[str, ...], at: Node) -> tuple[str, ...]:
+        """Return the requirements, and report an error if a remote manifest has any.
+
+        Installing a package runs its code, as a handler does.
+        """
         if requirements and self._address.remote:
             self._refuse(at, "a manifest from a URL cannot add dependencies", "download it, and read it first")
         return requirements
 
-    def digits(self, at: Node) -> str | None:
-        """A decimal number of the manifest as it is written there: as a version, 1.10 is not 1.1."""
+    def number_as_written(self, at: Node) -> str | None:
+        """Return the source text of a decimal number, so that version 1.10 does not become 1.1."""
         if not isinstance(at.value, float) or self._address.remote or not self._address.path.is_file():
             return None
         line, column = at.document.position(at.steps) or (1, 1)

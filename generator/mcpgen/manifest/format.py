@@ -1,4 +1,4 @@
-"""The manifest format. Both the checks on a manifest and the JSON Schema for editors come from these classes."""
+"""The manifest format, as dataclasses from which both the decoder and the JSON Schema for editors are derived."""
 
 import keyword
 import re
@@ -38,10 +38,14 @@ Style: TypeAlias = Literal["simple", "label", "matrix", "form", "spaceDelimited"
 
 
 class Syntax(NamedTuple):
+    """The parser of a string type. It raises ValueError with a description of what it expected."""
+
     parse: Callable[[str], object]
 
 
 class RequestLine(NamedTuple):
+    """An HTTP method and a path or URL."""
+
     method: str
     target: str
 
@@ -49,7 +53,7 @@ class RequestLine(NamedTuple):
         return f"{self.method} {self.target}"
 
 
-def _matching(pattern: str, expected: str) -> Syntax:
+def _regex_syntax(pattern: str, expected: str) -> Syntax:
     def parse(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(expected)
@@ -58,20 +62,21 @@ def _matching(pattern: str, expected: str) -> Syntax:
     return Syntax(parse)
 
 
-def request_line(text: str) -> RequestLine:
+def parse_request_line(text: str) -> RequestLine:
+    """Parse a string such as `GET /orders/{id}`. Raises ValueError if it is invalid."""
     match = re.fullmatch(r"([A-Za-z]+)\s+((?:/|https?://)[^\s#]*)", text.strip())
     if not match or match[1].upper() not in METHODS:
         raise ValueError("a method and a path, such as GET /orders/{id}")
     if not match[2].startswith("/"):
-        _base_url("/".join(match[2].split("/")[:3]))
+        _parse_base_url("/".join(match[2].split("/")[:3]))
     return RequestLine(match[1].upper(), match[2])
 
 
-def uri_names(uri: str) -> list[str]:
+def uri_placeholders(uri: str) -> list[str]:
     return URI_PLACEHOLDER.findall(uri)
 
 
-def _expression(text: str) -> str:
+def _parse_expression(text: str) -> str:
     try:
         _check_functions(jmespath.compile(text).parsed)
     except JMESPathError as error:
@@ -89,7 +94,7 @@ def _check_functions(node: Any) -> None:
         _check_functions(child)
 
 
-def _requirement(text: str) -> str:
+def _parse_requirement(text: str) -> str:
     try:
         Requirement(text)
     except InvalidRequirement:
@@ -97,13 +102,13 @@ def _requirement(text: str) -> str:
     return text.strip()
 
 
-def _base_url(text: str) -> str:
+def _parse_base_url(text: str) -> str:
     if "@" in settings.url(text).split("/")[2]:
         raise ValueError("a URL without a user and password, which belong in an auth scheme")
     return text.rstrip("/")
 
 
-def _function(text: str) -> str:
+def _parse_function_name(text: str) -> str:
     if not text.isidentifier() or keyword.iskeyword(text):
         raise ValueError("the name of a function in the handlers file, such as order_total")
     return text
@@ -115,52 +120,57 @@ PositiveDuration: TypeAlias = Annotated[float, Syntax(settings.positive(settings
 
 Count: TypeAlias = Annotated[int, Syntax(settings.positive(settings.count))]
 
-FormatVersion: TypeAlias = Annotated[str, _matching(rf"{FORMAT_VERSION}(\.0)?", str(FORMAT_VERSION))]
+FormatVersion: TypeAlias = Annotated[str, _regex_syntax(rf"{FORMAT_VERSION}(\.0)?", str(FORMAT_VERSION))]
 
-Url: TypeAlias = Annotated[str, Syntax(_base_url)]
+Url: TypeAlias = Annotated[str, Syntax(_parse_base_url)]
 
-Request: TypeAlias = Annotated[RequestLine, Syntax(request_line)]
+Request: TypeAlias = Annotated[RequestLine, Syntax(parse_request_line)]
 
-Expression: TypeAlias = Annotated[str, Syntax(_expression)]
+Expression: TypeAlias = Annotated[str, Syntax(_parse_expression)]
 
-Dependency: TypeAlias = Annotated[str, Syntax(_requirement)]
+Dependency: TypeAlias = Annotated[str, Syntax(_parse_requirement)]
 
-Function: TypeAlias = Annotated[str, Syntax(_function)]
+Function: TypeAlias = Annotated[str, Syntax(_parse_function_name)]
 
-HeaderName: TypeAlias = Annotated[str, _matching(TOKEN.pattern, "a header name, with no space or colon")]
+HeaderName: TypeAlias = Annotated[str, _regex_syntax(TOKEN.pattern, "a header name, with no space or colon")]
 
-HeaderText: TypeAlias = Annotated[str, _matching(r"[ -~]*", "printable ASCII on one line")]
+HeaderText: TypeAlias = Annotated[str, _regex_syntax(r"[ -~]*", "printable ASCII on one line")]
 
 MediaType: TypeAlias = Annotated[
-    str, _matching(rf"{TOKEN.pattern}/{TOKEN.pattern}(?: *[;,][ -~]+)?", "a media type such as text/csv")
+    str, _regex_syntax(rf"{TOKEN.pattern}/{TOKEN.pattern}(?: *[;,][ -~]+)?", "a media type such as text/csv")
 ]
 
-Scope: TypeAlias = Annotated[str, _matching(SCOPE.pattern, "one OAuth scope, with no space or quote")]
+Scope: TypeAlias = Annotated[str, _regex_syntax(SCOPE.pattern, "one OAuth scope, with no space or quote")]
 
-Uri: TypeAlias = Annotated[str, _matching(r"[A-Za-z][A-Za-z0-9+.-]*:\S+", "a URI such as shop://orders/{id}")]
+Uri: TypeAlias = Annotated[str, _regex_syntax(r"[A-Za-z][A-Za-z0-9+.-]*:\S+", "a URI such as shop://orders/{id}")]
 
 
 def key(description: str, default: Any = None, *, name: str = "", required: bool = False) -> Any:
-    """A key of the format. `name` is its spelling in the file, where Python does not allow that one."""
+    """Declare a manifest key as a dataclass field. `name` is the key in the file, if it differs from the field name."""
     metadata = {"description": description, "name": name, "required": required}
     return field(default_factory=dict if default == {} else lambda: default, metadata=metadata)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
+    """The base class of a decoded mapping in the manifest."""
+
     shorthand: ClassVar[str] = ""
-    """The key that a bare value stands for, in place of the mapping."""
-    passes: ClassVar[tuple[str, ...]] = ()
-    """Further keys, which go to `rest` unchecked."""
+    """The key that receives the value if a scalar is written instead of the mapping."""
+    passthrough_keys: ClassVar[tuple[str, ...]] = ()
+    """Extra keys that are accepted and copied to `rest` without validation."""
 
     at: Node
+    """The YAML node that the entry was decoded from."""
     given: frozenset[str] = frozenset()
-    """The keys that the author wrote, even those whose value was refused."""
+    """The keys that the author wrote, including those with an invalid value."""
     rest: JsonObject = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CacheEntry(Entry):
+    """The `cache` setting of the server or a resource."""
+
     shorthand = "ttl"
 
     ttl: Duration | None = key("How long a client may keep the result, such as 30s or 10m. A number is seconds.")
@@ -169,6 +179,8 @@ class CacheEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class FilterEntry(Entry):
+    """An `include` or `exclude` filter of an API."""
+
     tag: tuple[str, ...] = key("A tag, or a glob.", ())
     path: tuple[str, ...] = key("A path, or a glob such as /products/**.", ())
     method: tuple[str, ...] = key("An HTTP method.", ())
@@ -178,8 +190,10 @@ class FilterEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class SchemeEntry(Entry):
+    """A security scheme under an API's `auth`."""
+
     shorthand = "type"
-    passes = ("description", "bearerFormat")
+    passthrough_keys = ("description", "bearerFormat")
 
     type: Literal["apiKey", "http", "bearer", "basic", "oauth2", "openIdConnect"] | None = key(
         "The kind of credential. bearer and basic are short for http with that scheme.", required=True
@@ -187,13 +201,15 @@ class SchemeEntry(Entry):
     location: Literal["header", "query", "cookie"] = key("Where an API key goes.", "header", name="in")
     name: str = key("The header, query parameter or cookie that holds an API key.", "")
     prefix: HeaderText = key('Text to put before an API key, such as "Token ".', "")
-    scheme: HeaderName = key("For http: bearer, basic or another word of the Authorization header.", "")
-    flows: JsonObject = key("For oauth2: the flows, as OpenAPI spells them.", {})
+    scheme: HeaderName = key("For http: bearer, basic or another scheme of the Authorization header.", "")
+    flows: JsonObject = key("For oauth2: the flows, as in OpenAPI.", {})
     discovery: str = key("For openIdConnect: the URL of the discovery document.", "", name="openIdConnectUrl")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ApiEntry(Entry):
+    """An upstream API under `apis`."""
+
     shorthand = "openapi"
 
     openapi: str = key("The path or URL of an OpenAPI document. Each operation that passes the filters is a tool.", "")
@@ -207,13 +223,15 @@ class ApiEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class ArgumentEntry(Entry):
+    """A tool argument under `args`."""
+
     shorthand = "type"
-    passes = SCHEMA_KEYWORDS
+    passthrough_keys = SCHEMA_KEYWORDS
 
     source: str = key("The operation's own name for the argument, or its name on the wire.", "", name="from")
     required: bool | tuple[str, ...] | None = key("Whether it must be given. A list is JSON Schema's keyword.")
-    mirror: bool | HeaderName = key("The argument also travels as the header Mcp-Param-NAME.", False)
-    location: Location | None = key("For http: its place. By default path, query (GET, DELETE) or body.", name="in")
+    mirror: bool | HeaderName = key("Also send the argument as the header Mcp-Param-NAME.", False)
+    location: Location | None = key("For http: its location. By default path, query (GET, DELETE) or body.", name="in")
     style: Style | None = key("For http: how a list or an object is written, as in OpenAPI.")
     explode: bool | None = key("For http: whether each item of a list is a parameter of its own.")
     allow_reserved: bool | None = key("For http: send characters such as / unescaped.")
@@ -221,6 +239,8 @@ class ArgumentEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class AnnotationsEntry(Entry):
+    """A tool's MCP `annotations`."""
+
     read_only: bool | None = key("The tool changes nothing.")
     destructive: bool | None = key("The tool may destroy something. It is then confirmed, unless confirm is false.")
     idempotent: bool | None = key("Calling it again changes nothing more.")
@@ -229,6 +249,8 @@ class AnnotationsEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class ConfirmEntry(Entry):
+    """A tool's `confirm` setting, in its long form."""
+
     shorthand = "message"
 
     message: str = key("Shown above the request. {name} stands for an argument.", "")
@@ -237,6 +259,8 @@ class ConfirmEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class PaginateEntry(Entry):
+    """A tool's `paginate` setting, in its long form."""
+
     cursor: str = key("The argument that takes the next page's cursor.", "")
     page: str = key("The argument that takes the page number.", "")
     offset: str = key("The argument that takes the number of items to skip.", "")
@@ -248,13 +272,17 @@ class PaginateEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class ResultEntry(Entry):
+    """A tool's `result` setting."""
+
     shorthand = "pick"
 
-    pick: Expression | None = key("JMESPath that makes the result out of the reply.", required=True)
+    pick: Expression | None = key("JMESPath that selects the result from the reply.", required=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PollEntry(Entry):
+    """A tool's `task` setting, for an API job that must be polled."""
+
     poll: str = key("The operation that reports on the job.", "", required=True)
     until: Expression = key("JMESPath over its reply that is true once the job is done.", "", required=True)
     failed: Expression | None = key("JMESPath over its reply that is true if the job failed.")
@@ -265,6 +293,8 @@ class PollEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class ExampleEntry(Entry):
+    """An example call under a tool's `examples`."""
+
     arguments: JsonObject = key("The arguments of the call.", {})
     request: Request | None = key("The request that the API must see, such as GET /orders?limit=5.")
     body: Json = key("The JSON body that the API must see.")
@@ -274,17 +304,19 @@ class ExampleEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class ToolEntry(Entry):
+    """A tool under `tools`."""
+
     operation: str = key("The operation to reshape: an operationId, a tool name or METHOD /path.", "")
     http: Request | None = key("The request to make, such as GET /orders/{id}.")
     handler: Function = key("The function of the handlers file to run.", "")
-    api: str = key("Which API is meant, where more than one could be.", "")
-    title: str = key("A name for people.", "")
+    api: str = key("The API to use, if more than one could match.", "")
+    title: str = key("A human-readable name.", "")
     description: str = key("What the model reads to decide on this tool.", "")
-    tag: str = key("The area that the tool belongs to.", "")
+    tag: str = key("The tag that groups the tool with others.", "")
     args: dict[str, ArgumentEntry] = key("The arguments, with JSON Schema keywords inline.", {})
     input: JsonObject | None = key("For http and handler: the whole input schema, advertised exactly as written.")
     fixed: JsonObject = key("Arguments that the caller neither sees nor sets, with their values.", {})
-    omit: tuple[str, ...] = key("Optional arguments to take away.", ())
+    omit: tuple[str, ...] = key("Optional arguments to remove.", ())
     content_type: MediaType = key("For http: the media type of the body.", "application/json")
     body: str = key("For http: the argument that is the whole body.", "")
     accept: MediaType = key("For http: the media type to ask for.", "application/json")
@@ -304,12 +336,14 @@ class ToolEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class ResourceEntry(Entry):
+    """A resource under `resources`."""
+
     uri: Uri = key("The resource's URI. With {placeholders} it is a template.", "", required=True)
     operation: str = key("The operation or http tool that reads it. The placeholders are its arguments.", "")
     file: str = key("A file beside the manifest, which is copied into the server.", "")
     handler: Function = key("The function of the handlers file that reads it.", "")
-    api: str = key("Which API is meant, where more than one could be.", "")
-    title: str = key("A name for people.", "")
+    api: str = key("The API to use, if more than one could match.", "")
+    title: str = key("A human-readable name.", "")
     description: str = key("What the resource holds.", "")
     mime_type: MediaType | None = key("Its media type. By default that of the file or the reply.")
     cache: CacheEntry | None = key("How long a client may keep it. By default it may not.")
@@ -318,37 +352,45 @@ class ResourceEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class PromptArgumentEntry(Entry):
+    """A prompt argument under `args`."""
+
     shorthand = "description"
 
-    description: str = key("What to give.", "")
+    description: str = key("What the argument is for.", "")
     required: bool = key("Whether it must be given.", False)
     enum: tuple[str, ...] = key("The values that completion offers.", ())
-    default: str = key("The value where it is left out.", "")
+    default: str = key("The value if it is omitted.", "")
     type: Literal["string"] = key("Prompt arguments are always strings.", "string")
 
 
 @dataclass(frozen=True, kw_only=True)
 class PromptEntry(Entry):
+    """A prompt under `prompts`."""
+
     shorthand = "text"
 
     text: str = key("The message. {name} stands for an argument.", "")
     handler: Function = key("The function of the handlers file that writes the messages.", "")
-    title: str = key("A name for people.", "")
+    title: str = key("A human-readable name.", "")
     description: str = key("What the prompt is for.", "")
     args: dict[str, PromptArgumentEntry] = key("The arguments.", {})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest(Entry):
-    passes = ("$schema",)
+    """The top level of a manifest."""
+
+    passthrough_keys = ("$schema",)
 
     mcpgen: FormatVersion = key("The version of the manifest format: 1.", "", required=True)
     name: str = key("The server's name, and that of its Python package.", "", required=True)
-    title: str = key("A name for people.", "")
+    title: str = key("A human-readable name.", "")
     version: str = key("The server's version. By default that of its one API.", "")
     instructions: str = key("What a model should know before it uses the server.", "")
     cache: CacheEntry | None = key("How long a client may keep the lists of tools, resources and prompts.")
-    catalog: CatalogChoice = key("List every tool (full), four that search them (search), or go by size.", "auto")
+    catalog: CatalogChoice = key(
+        "List every tool (full), four that search them (search), or choose by size (auto).", "auto"
+    )
     handlers: str = key("The Python file of handlers, beside this one. A build writes it if it is missing.", "")
     dependencies: tuple[Dependency, ...] = key("The packages that the handlers import.", ())
     templates: str = key("A folder of templates that replace, extend or add to the built-in ones.", "")

@@ -1,4 +1,4 @@
-"""A tool's input schema: as `args` or `input` write it, with its mirrored and asked arguments."""
+"""Build and check a tool's input schema from `args` or `input`, and apply `mirror` and `ask` to it."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -22,13 +22,13 @@ from ..runtime.schemas.walk import (
 )
 from ..runtime.text import words
 from .format import SCHEMA_KEYWORDS, ArgumentEntry, ToolEntry
-from .mistakes import nearest, shown, suggesting, unknown
+from .mistakes import did_you_mean, format_value, nearest, report_unknown
 
-TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _DEFAULT_DRAFT = "https://json-schema.org/draft/2020-12/schema"
 _DRAFTS = (_DEFAULT_DRAFT, "https://json-schema.org/draft/2019-09/schema", "http://json-schema.org/draft-07/schema")
 _INNER_KEYWORDS = ("required", "$ref", "$defs", "readOnly", "writeOnly", "xml")
-_PYTHON_TYPES = dict(zip(("str", "int", "float", "bool", "list", "dict", "None"), TYPES, strict=True))
+_PYTHON_TYPES = dict(zip(("str", "int", "float", "bool", "list", "dict", "None"), _TYPES, strict=True))
 
 _MIRRORED_TYPES = ("string", "integer", "boolean")
 _ASKED_TYPES = ("string", "integer", "number", "boolean")
@@ -38,24 +38,24 @@ _SECRET = re.compile(
 )
 
 
-def keywords(argument: ArgumentEntry, findings: Findings) -> Schema:
-    """An argument's inline schema. A faulty one is reported, and allows anything."""
+def argument_schema(argument: ArgumentEntry, findings: Findings) -> Schema:
+    """Return an argument's inline schema. If it is invalid, report it and return the empty schema."""
     schema = dict(argument.rest)
     if isinstance(argument.required, tuple):
         schema["required"] = list(argument.required)
-    schema = _modern(schema)
-    if not is_sound(schema, argument.at, findings):
+    schema = _convert_openapi_keywords(schema)
+    if not check_schema(schema, argument.at, findings):
         return {}
     for at in _inner_schemas(argument.at):
         for name, each in at.items():
             if name not in (*SCHEMA_KEYWORDS, *_INNER_KEYWORDS) and not name.startswith("x-"):
-                unknown(findings, each, "key", name, (*SCHEMA_KEYWORDS, "required"))
+                report_unknown(findings, each, "key", name, (*SCHEMA_KEYWORDS, "required"))
     return schema
 
 
-def _modern(schema: Schema) -> Schema:
-    """OpenAPI 3.0's `nullable` and `example` as JSON Schema spells them."""
-    schema = with_children(schema, _modern)
+def _convert_openapi_keywords(schema: Schema) -> Schema:
+    """Convert OpenAPI 3.0's `nullable` and `example` to their JSON Schema equivalents."""
+    schema = with_children(schema, _convert_openapi_keywords)
     if "example" in schema:
         schema.setdefault("examples", [schema.pop("example")])
     if schema.pop("nullable", None) is True and isinstance(schema.get("type"), str):
@@ -72,29 +72,30 @@ def _inner_schemas(at: Node) -> Iterator[Node]:
                 yield from _inner_schemas(each)
 
 
-def is_sound(schema: Schema, at: Node, findings: Findings) -> bool:
+def check_schema(schema: Schema, at: Node, findings: Findings) -> bool:
+    """Report each error in a JSON Schema, and return whether it is valid."""
     draft = str(schema.get("$schema", _DEFAULT_DRAFT)).removesuffix("#")
     if draft not in _DRAFTS:
-        message = f"{shown(schema['$schema'])} is not a draft that the server can check"
+        message = f"{format_value(schema['$schema'])} is not a draft that the server can check"
         findings.error(at["$schema"].place, "bad-schema", message, f"remove it, or write one of {', '.join(_DRAFTS)}")
         return False
-    faults = list(_faults(schema, draft))
-    for fault in faults:
-        steps = fault.instance_path
+    problems = list(_schema_errors(schema, draft))
+    for problem in problems:
+        steps = problem.instance_path
         place = reduce(lambda node, step: Node(None, node.document, (*node.steps, step)), steps, at).place
-        message, help = fault.message, ""
-        if steps[-1:] == ["type"] and isinstance(fault.instance, str):
-            near = _PYTHON_TYPES.get(fault.instance) or nearest(fault.instance, TYPES)
-            message = f"{shown(fault.instance)} is not a type"
-            help = suggesting(near, f"choose from {', '.join(TYPES)}")
+        message, help = problem.message, ""
+        if steps[-1:] == ["type"] and isinstance(problem.instance, str):
+            suggestion = _PYTHON_TYPES.get(problem.instance) or nearest(problem.instance, _TYPES)
+            message = f"{format_value(problem.instance)} is not a type"
+            help = did_you_mean(suggestion, f"choose from {', '.join(_TYPES)}")
         elif steps[-1:] == ["required"]:
             help = "inside a schema, the object lists its required properties: required: [name]"
-        elif fault.instance in TYPES:
-            help = f"write {{type: {fault.instance}}}"
+        elif problem.instance in _TYPES:
+            help = f"write {{type: {problem.instance}}}"
         elif not steps:
             help = "a $ref can point only into the $defs of the same input or output"
         findings.error(place, "bad-schema", f"invalid schema: {message}", help)
-    return not faults
+    return not problems
 
 
 @cache
@@ -102,11 +103,11 @@ def _metaschema(draft: str) -> jsonschema_rs.Validator:
     return jsonschema_rs.validator_for({"$schema": draft, "$ref": draft}, offline=True)
 
 
-def _faults(schema: Schema, draft: str) -> Iterator[jsonschema_rs.ValidationError]:
-    """Compiling stops at the first fault, so the metaschema speaks first."""
-    if faults := list(_metaschema(draft).iter_errors(schema)):
+def _schema_errors(schema: Schema, draft: str) -> Iterator[jsonschema_rs.ValidationError]:
+    """Yield a schema's errors. The metaschema is checked first, because compiling stops at the first error."""
+    if problems := list(_metaschema(draft).iter_errors(schema)):
         # The metaschema's vocabularies each report a value that is no schema.
-        yield from {tuple(each.instance_path): each for each in faults}.values()
+        yield from {tuple(each.instance_path): each for each in problems}.values()
         return
     try:
         jsonschema_rs.validator_for(schema, offline=True)
@@ -114,7 +115,8 @@ def _faults(schema: Schema, draft: str) -> Iterator[jsonschema_rs.ValidationErro
         yield error
 
 
-def violation(value: Json, schema: Schema, definitions: Mapping[str, Schema]) -> str | None:
+def first_violation(value: Json, schema: Schema, definitions: Mapping[str, Schema]) -> str | None:
+    """Validate a value, and return the first error message or None."""
     validator = jsonschema_rs.Draft202012Validator(
         standalone(schema, definitions), validate_formats=False, offline=True
     )
@@ -123,7 +125,7 @@ def violation(value: Json, schema: Schema, definitions: Mapping[str, Schema]) ->
 
 
 def without_null(schema: Schema, definitions: Mapping[str, Schema]) -> Schema:
-    """A schema for "this or null" as one for "this", with a `type` of its own wherever it has a single one."""
+    """Remove null from a nullable schema, and set its `type` if a single type remains."""
     schema = inline_ref(schema, definitions)
     for keyword in ("anyOf", "oneOf", "allOf"):
         if len(branches := non_null(schema, [keyword])) == 1:
@@ -138,14 +140,17 @@ def without_null(schema: Schema, definitions: Mapping[str, Schema]) -> Schema:
     return schema
 
 
-def supplied(schema: Schema, names: Collection[str]) -> Schema:
-    """Where these arguments are sent whatever the caller gives, so that what must go with them is always required."""
-    companions = [each for name in names for each in schema.get("dependentRequired", {}).get(name, ())]
-    return unneeded(with_required(schema, list(dict.fromkeys([*schema.get("required", ()), *companions]))), names)
+def mark_supplied(schema: Schema, names: Collection[str]) -> Schema:
+    """Adjust a schema for arguments that are always sent.
+
+    They become optional for the caller, and their `dependentRequired` arguments become required.
+    """
+    dependents = [each for name in names for each in schema.get("dependentRequired", {}).get(name, ())]
+    return make_optional(with_required(schema, list(dict.fromkeys([*schema.get("required", ()), *dependents]))), names)
 
 
-def unneeded(schema: Schema, names: Collection[str]) -> Schema:
-    """Where the caller never has to give these arguments."""
+def make_optional(schema: Schema, names: Collection[str]) -> Schema:
+    """Remove these arguments from `required` and `dependentRequired`."""
     # A body that is optional, but has required properties, needs them all once one is given.
     needs = {
         name: kept
@@ -158,22 +163,23 @@ def unneeded(schema: Schema, names: Collection[str]) -> Schema:
 
 
 def with_required(schema: Schema, required: list[str]) -> Schema:
+    """Return the schema with `required` replaced, or removed if the list is empty."""
     if required:
         return schema | {"required": required}
     return {key: value for key, value in schema.items() if key != "required"}
 
 
-def written_input(entry: ToolEntry, findings: Findings) -> Schema:
-    """The schema of a tool whose arguments the manifest alone defines."""
+def input_schema(entry: ToolEntry, findings: Findings) -> Schema:
+    """Return the input schema of an `http` or `handler` tool, from its `input` or `args`."""
     if entry.input is not None:
-        return _exact(entry.input, entry.at["input"], findings)
-    properties = {name: keywords(each, findings) for name, each in entry.args.items()}
+        return _check_input(entry.input, entry.at["input"], findings)
+    properties = {name: argument_schema(each, findings) for name, each in entry.args.items()}
     required = [name for name, each in entry.args.items() if each.required is True]
     return with_required({"type": "object", "properties": properties}, required) | {"additionalProperties": False}
 
 
-def _exact(schema: Schema, at: Node, findings: Findings) -> Schema:
-    if not is_sound(schema, at, findings):
+def _check_input(schema: Schema, at: Node, findings: Findings) -> Schema:
+    if not check_schema(schema, at, findings):
         return {"type": "object"}
     if schema.get("type") != "object":
         findings.error(at["type"].place, "bad-schema", "an input schema must have type: object", "add it")
@@ -181,6 +187,7 @@ def _exact(schema: Schema, at: Node, findings: Findings) -> Schema:
 
 
 def with_mirrors(schema: Schema, entry: ToolEntry, definitions: Mapping[str, Schema], findings: Findings) -> Schema:
+    """Mark the arguments that are mirrored to `Mcp-Param-*` headers, and report invalid ones."""
     properties = schema.get("properties", {})
     marked = {
         name: {"type": "string"}
@@ -191,30 +198,30 @@ def with_mirrors(schema: Schema, entry: ToolEntry, definitions: Mapping[str, Sch
     }
     schema = schema | {"properties": properties | marked} if marked else schema
     headers: set[str] = set()
-    for path, each in _marks(schema, ()):
-        if fault := _mirror_fault(each, path, headers):
+    for path, each in _find_mirrors(schema, ()):
+        if problem := _mirror_problem(each, path, headers):
             at = entry.at["input"] if entry.input is not None else entry.at["args"]
             if path:
                 at = at["properties"][path[0]] if entry.input is not None else at[path[0]]["mirror"]
-            findings.error(at.place, "bad-mirror", fault, "clients drop a tool that breaks this rule")
+            findings.error(at.place, "bad-mirror", problem, "clients drop a tool that breaks this rule")
     return schema
 
 
-def _marks(schema: Schema, path: tuple[str, ...] | None) -> Iterator[tuple[tuple[str, ...] | None, Schema]]:
-    """Each schema with a mirror mark, and its path if that leads through `properties` alone."""
+def _find_mirrors(schema: Schema, path: tuple[str, ...] | None) -> Iterator[tuple[tuple[str, ...] | None, Schema]]:
+    """Yield each subschema marked for mirroring, with its path if it is reached through `properties` alone."""
     if MIRROR in schema:
         yield path, schema
     names = {id(each): name for name, each in schema.get("properties", {}).items()}
     for child in children(schema):
-        yield from _marks(child, (*path, names[id(child)]) if path is not None and id(child) in names else None)
+        yield from _find_mirrors(child, (*path, names[id(child)]) if path is not None and id(child) in names else None)
 
 
-def _mirror_fault(schema: Schema, path: tuple[str, ...] | None, headers: set[str]) -> str | None:
+def _mirror_problem(schema: Schema, path: tuple[str, ...] | None, headers: set[str]) -> str | None:
     header = schema[MIRROR]
     if not path:
         return f"{MIRROR} may mark only what is reached through properties alone"
     if not isinstance(header, str) or not TOKEN.fullmatch(header):
-        return f"{shown(header)} cannot be part of a header name"
+        return f"{format_value(header)} cannot be part of a header name"
     if schema.get("type") not in _MIRRORED_TYPES or schema.keys() & {"$ref", "anyOf", "oneOf", "allOf"}:
         return f'"{path[-1]}" cannot be mirrored: only a string, an integer or a boolean can'
     if header.lower() in headers:
@@ -224,12 +231,12 @@ def _mirror_fault(schema: Schema, path: tuple[str, ...] | None, headers: set[str
 
 
 def with_questions(schema: Schema, entry: ToolEntry, definitions: Mapping[str, Schema], findings: Findings) -> Schema:
-    """The schema in which the caller may leave out what `ask` names."""
+    """Make the arguments under `ask` optional, and report those that a form cannot ask for."""
     properties = dict(schema.get("properties", {}))
     for name in entry.ask:
         at = entry.at["ask"][name]
         if name not in properties:
-            unknown(findings, at, "argument", name, properties)
+            report_unknown(findings, at, "argument", name, properties)
             continue
         field = properties[name] = without_null(properties[name], definitions)
         if field.get("type", "string") not in _ASKED_TYPES or field.keys() & {"anyOf", "oneOf", "allOf", "properties"}:
@@ -243,7 +250,7 @@ def with_questions(schema: Schema, entry: ToolEntry, definitions: Mapping[str, S
             findings.error(at.place, "bad-question", message, "take it out of the input's required list")
     if not entry.ask or entry.input is not None:
         return schema
-    return supplied(schema | {"properties": properties}, entry.ask)
+    return mark_supplied(schema | {"properties": properties}, entry.ask)
 
 
 def _is_secret(name: str, field: Schema) -> bool:
@@ -253,7 +260,7 @@ def _is_secret(name: str, field: Schema) -> bool:
 
 
 def declared_properties(schema: Schema) -> dict[str, Schema]:
-    """The arguments that a schema names, in its own `properties` or in those of its branches."""
+    """Return the properties that a schema names, including those of its subschemas such as `allOf`."""
     found: dict[str, Schema] = {}
     named: list[str] = []
 

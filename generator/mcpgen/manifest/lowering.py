@@ -1,7 +1,8 @@
-"""Puts the parts of a manifest together as a project."""
+"""Convert a manifest to a Project. `lower` lists the steps."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,88 +10,79 @@ from msgspec.structs import replace
 from ..diagnostics import Findings, Place, SpecError
 from ..loader.node import Node
 from ..loader.reader import Reader
-from ..model import OperationSource, Project, file_name
+from ..model import Example, OperationSource, Project, file_name
 from ..openapi.names import given_package_name, package_name
 from ..openapi.operations import Selection
 from ..runtime.catalog.gateway import GATEWAY
 from ..runtime.declarations import Cache, Operation, Schema, Server, Tool, XmlBody
 from ..runtime.schemas.walk import standalone
-from .apis import Apis, Internal, Raw
-from .decoding import decode, shape_of
+from .apis import Apis, InternalOperations, RawOperation
+from .decoding import decode, decoder_for
 from .drift import DriftChecker
 from .files import Files
-from .filters import Selector
+from .filters import ServerFilter
 from .format import FORMAT_VERSION, Manifest, PollEntry
-from .handlers_file import find_uses, load_handlers
+from .handlers_file import HandlersFile, find_uses, load_handlers
 from .resources import lower_cache, lower_prompt, lower_resources
-from .tools import Draft, draft, finished, lower_examples
+from .tools import ToolDraft, draft_tool, finish_tool, lower_examples
+
+
+@dataclass
+class _Tools:
+    """The lowered tools of a manifest, and what they were built from."""
+
+    drafts: dict[str, ToolDraft]
+    declared: dict[str, Tool]
+    """The entries under `tools`, including hidden ones."""
+    examples: list[Example]
+    candidates: list[RawOperation]
+    """The OpenAPI operations that pass the manifest's filters."""
+    selected: list[RawOperation]
+    """The candidates that also pass the command line's filters, and that no entry under `tools` replaces."""
+    generated: dict[str, Operation]
+    """The tools lowered from `selected`."""
 
 
 def lower(
     root: Node, reader: Reader, findings: Findings, name: str | None, selection: Selection, roots: Sequence[Path]
 ) -> Project:
+    """Convert a manifest to a Project. Raises SpecError with all of the manifest's errors."""
+    # Load the manifest and its OpenAPI documents.
     manifest = _decode(root, findings)
-    apis, files = Apis(manifest, reader, findings), Files(root, findings, reader.on_input, roots)
-    drafts = {name: found for name, entry in manifest.tools.items() if (found := draft(name, entry, apis, findings))}
-    definitions = apis.definitions()
-    named = {name: finished(each, definitions, findings) for name, each in drafts.items()}
-    examples = [
-        example
-        for name, tool in named.items()
-        for example in lower_examples(tool, drafts[name].entry, definitions, findings)
-    ]
-    offered = list(apis.offered())
-    raws = list(
-        _exposed(manifest, [raw for raw in offered if selection.selects(raw.target)], drafts.values(), findings)
-    )
-    exposed = {raw.name: tool for raw in raws if (tool := apis.lower(raw))}
+    apis = Apis(manifest, reader, findings)
+    files = Files(root, findings, reader.on_input, roots)
 
-    internal = Internal(apis, dict.fromkeys(manifest.tools) | named, findings)
+    # Lower each section. Resources, polls and handlers add the operations that they call to `internal`.
+    tools = _lower_tools(manifest, apis, selection, findings)
+    internal = InternalOperations(apis, dict.fromkeys(manifest.tools) | tools.declared, findings)
     resources = lower_resources(manifest.resources, apis, internal, files, findings)
-    named |= dict(_polled(drafts, named, internal, findings))
+    _add_polls(tools, internal, findings)
     prompts = tuple(lower_prompt(name, entry, findings) for name, entry in manifest.prompts.items())
-    handlers_file = manifest.handlers or f"{package_name(manifest.name)}_handlers.py"
-    handlers = load_handlers(handlers_file, root["handlers"], list(find_uses(manifest, named)), files, findings)
-    for call in handlers.calls:
-        internal.add_called(call, exposed)
+    handlers = _load_handlers(manifest, tools, internal, files, findings)
+    dependencies = files.check_dependencies(manifest.dependencies, root["dependencies"])
+    templates = files.locate_folder(manifest.templates, root["templates"]) if manifest.templates else None
 
-    hidden = {name: tool for name, tool in named.items() if manifest.tools[name].hidden and isinstance(tool, Operation)}
-    tools = [*exposed.values(), *(tool for name, tool in named.items() if name not in hidden)]
-    dependencies = files.dependencies(manifest.dependencies, root["dependencies"])
-    templates = files.folder(manifest.templates, root["templates"]) if manifest.templates else None
-    security = apis.finish()
-    server = Server(
-        name=_package(manifest, name, findings),
-        title=manifest.title or (manifest.name if " " in manifest.name else ""),
-        version=files.digits(root["version"]) or manifest.version or (apis.only.version if apis.only else "0"),
-        instructions=manifest.instructions.strip() or (apis.only.summary if apis.only else ""),
-        cache=lower_cache(manifest.cache, Cache()),
-        catalog=manifest.catalog,
-        apis=security.apis,
-        tools=security.applied(tools),
-        internal=security.applied((internal.operations | hidden).values()),
-        resources=resources,
-        prompts=prompts,
-    )
+    # Assemble the server.
+    server = _build_server(manifest, name, apis, tools, internal, files, findings)
+    server = replace(server, resources=resources, prompts=prompts)
     findings.raise_errors()
-    behind = (
-        {raw.name: raw for raw in raws} | internal.raws | {name: each.raw for name, each in drafts.items() if each.raw}
-    )
+
+    # Apply the command line's filters, and check what remains against the documents.
+    raw_operations = _raw_operations(tools, internal)
     if selection.include or selection.exclude:
-        server = Selector(server, behind, handlers, apis, selection).apply(manifest, offered, findings)
-        server = replace(server, apis=apis.finish(_left_out(server, behind, drafts)).apis)
-    if not (server.tools or server.resources or server.prompts):
-        help = "add an openapi document under apis, widen the filters, or add a tool"
-        findings.error(root.place, "no-operations", "the manifest gives no tool, resource or prompt", help)
-        raise SpecError(*findings)
-    usages = DriftChecker(server, behind, handlers, apis, findings).check(manifest)
+        server_filter = ServerFilter(server, raw_operations, handlers, apis, selection)
+        server = server_filter.apply(manifest, tools.candidates, findings)
+        server = replace(server, apis=apis.finish(_excluded_operations(server, raw_operations, tools.drafts)).apis)
+    _check_not_empty(server, root, findings)
+    usages = DriftChecker(server, raw_operations, handlers, apis, findings).check(manifest)
+
     return Project(
-        replace(server, definitions=_reached((*server.tools, *server.internal), apis.definitions())),
+        replace(server, definitions=_used_definitions(server, apis.definitions())),
         file_name(root),
         inputs=(*reader.inputs, *files.inputs),
-        origins=_origins(raws, drafts, server),
+        origins=_origins(tools, server),
         from_manifest=True,
-        examples=tuple(each for each in examples if any(tool.name == each.tool for tool in server.tools)),
+        examples=tuple(each for each in tools.examples if any(tool.name == each.tool for tool in server.tools)),
         handlers=handlers.file,
         scaffold=handlers.scaffold,
         dependencies=dependencies,
@@ -100,22 +92,106 @@ def lower(
 
 
 def _decode(root: Node, findings: Findings) -> Manifest:
+    """Decode the manifest. Raises SpecError if its format is newer than this mcpgen reads."""
     version = root["mcpgen"]
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", str(version.value)) and float(version.value) > FORMAT_VERSION:
         message = f"this manifest is in format {version.value}, and this mcpgen reads format {FORMAT_VERSION}"
         findings.error(version.place, "newer-format", message, "upgrade mcpgen")
         raise SpecError(*findings)
-    # The value that is lost may be a tool, or the scopes or filter that guard one.
+    # A repeated key is an error: the overwritten value may be a tool, or the scopes or filter that guard one.
     for place in [each.place for each in findings if each.code == "repeated-key"]:
         findings.error(place, "name-clash", "a manifest cannot have this key twice", "merge the two, or rename one")
-    manifest: Manifest = decode(shape_of(Manifest), root, findings)
+    manifest: Manifest = decode(decoder_for(Manifest), root, findings)
     for name in sorted(manifest.tools.keys() & GATEWAY) if manifest.catalog != "full" else ():
         message = f'"{name}" is the name of a tool of the search catalog'
         findings.error(manifest.tools[name].at.place, "name-clash", message, "choose another, or set catalog: full")
     return manifest
 
 
-def _package(manifest: Manifest, name: str | None, findings: Findings) -> str:
+def _lower_tools(manifest: Manifest, apis: Apis, selection: Selection, findings: Findings) -> _Tools:
+    """Lower the entries under `tools`, then the OpenAPI operations that become tools unchanged."""
+    drafts = {
+        name: draft for name, entry in manifest.tools.items() if (draft := draft_tool(name, entry, apis, findings))
+    }
+    definitions = apis.definitions()
+    declared = {name: finish_tool(draft, definitions, findings) for name, draft in drafts.items()}
+    examples = [
+        example
+        for name, tool in declared.items()
+        for example in lower_examples(tool, drafts[name].entry, definitions, findings)
+    ]
+    candidates = list(apis.filtered_operations())
+    matching = [raw for raw in candidates if selection.selects(raw.target)]
+    selected = list(_skip_replaced(matching, drafts, findings))
+    generated = {raw.name: tool for raw in selected if (tool := apis.lower(raw))}
+    return _Tools(drafts, declared, examples, candidates, selected, generated)
+
+
+def _skip_replaced(
+    operations: Iterable[RawOperation], drafts: Mapping[str, ToolDraft], findings: Findings
+) -> Iterator[RawOperation]:
+    """Yield the operations that no entry under `tools` replaces, and report name clashes with those entries."""
+    replaced = {draft.raw for draft in drafts.values()}
+    for raw in operations:
+        if raw in replaced:
+            continue
+        if raw.name in drafts:
+            message = f'"{raw.name}" is already the name of the tool for {raw.route}'
+            help = "choose another name, or exclude that operation"
+            findings.error(drafts[raw.name].entry.at.place, "name-clash", message, help)
+        yield raw
+
+
+def _add_polls(tools: _Tools, internal: InternalOperations, findings: Findings) -> None:
+    """Set the task of each tool that polls an API job."""
+    for name, draft in tools.drafts.items():
+        if isinstance(task := draft.entry.task, PollEntry):
+            if not isinstance(draft.tool, Operation):
+                findings.error(task.at.place, "misplaced-key", "a handler has no job to poll", "write task: true")
+            tools.declared[name] = replace(tools.declared[name], task=internal.lower_poll(task, draft.source))
+
+
+def _load_handlers(
+    manifest: Manifest, tools: _Tools, internal: InternalOperations, files: Files, findings: Findings
+) -> HandlersFile:
+    """Load the handlers file, and add the operations that it calls to `internal`."""
+    name = manifest.handlers or f"{package_name(manifest.name)}_handlers.py"
+    uses = list(find_uses(manifest, tools.declared))
+    handlers = load_handlers(name, manifest.at["handlers"], uses, files, findings)
+    for call in handlers.calls:
+        internal.add_called(call, tools.generated)
+    return handlers
+
+
+def _build_server(
+    manifest: Manifest,
+    name: str | None,
+    apis: Apis,
+    tools: _Tools,
+    internal: InternalOperations,
+    files: Files,
+    findings: Findings,
+) -> Server:
+    """Build the Server from the manifest's top-level keys, its APIs and its tools."""
+    declared = tools.declared.items()
+    hidden = {key: tool for key, tool in declared if manifest.tools[key].hidden and isinstance(tool, Operation)}
+    listed = [*tools.generated.values(), *(tool for key, tool in declared if key not in hidden)]
+    security = apis.finish()
+    version = files.number_as_written(manifest.at["version"]) or manifest.version
+    return Server(
+        name=_choose_package_name(manifest, name, findings),
+        title=manifest.title or (manifest.name if " " in manifest.name else ""),
+        version=version or (apis.only.version if apis.only else "0"),
+        instructions=manifest.instructions.strip() or (apis.only.summary if apis.only else ""),
+        cache=lower_cache(manifest.cache, Cache()),
+        catalog=manifest.catalog,
+        apis=security.apis,
+        tools=security.apply(listed),
+        internal=security.apply((internal.operations | hidden).values()),
+    )
+
+
+def _choose_package_name(manifest: Manifest, name: str | None, findings: Findings) -> str:
     if name is not None:
         return given_package_name(name, Place("--name"), findings)
     if re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", manifest.name):
@@ -123,46 +199,41 @@ def _package(manifest: Manifest, name: str | None, findings: Findings) -> str:
     return package_name(manifest.name)
 
 
-def _exposed(manifest: Manifest, selected: Iterable[Raw], drafts: Iterable[Draft], findings: Findings) -> Iterator[Raw]:
-    """The operations that become tools as they are."""
-    drafted = {each.tool.name: each.raw for each in drafts}
-    replaced = set(drafted.values())
-    for raw in selected:
-        if raw in replaced:
-            continue
-        if raw.name in drafted:
-            message = f'"{raw.name}" is already the name of the tool for {raw.route}'
-            help = "choose another name, or exclude that operation"
-            findings.error(manifest.tools[raw.name].at.place, "name-clash", message, help)
-        yield raw
+def _raw_operations(tools: _Tools, internal: InternalOperations) -> dict[str, RawOperation]:
+    """Map the name of each tool to the OpenAPI operation that it was built from, if any."""
+    declared = {name: draft.raw for name, draft in tools.drafts.items() if draft.raw}
+    return {raw.name: raw for raw in tools.selected} | internal.raw_operations | declared
 
 
-def _left_out(server: Server, behind: Mapping[str, Raw], drafts: Mapping[str, Draft]) -> set[Raw]:
-    """Find the operations whose security no remaining tool has. An `http` tool has that of a typical operation."""
-    typical = {name: raw for name, each in drafts.items() if each.source and (raw := each.source.typical)}
-    lenders = {**typical, **behind}
-    return {*lenders.values()} - {lenders.get(tool.name) for tool in (*server.tools, *server.internal)}
+def _excluded_operations(
+    server: Server, raw_operations: Mapping[str, RawOperation], drafts: Mapping[str, ToolDraft]
+) -> set[RawOperation]:
+    """Return the operations whose security requirement no remaining tool uses.
+
+    An `http` tool uses that of its API's typical operation.
+    """
+    typical = {name: raw for name, draft in drafts.items() if draft.source and (raw := draft.source.typical_operation)}
+    by_tool = {**typical, **raw_operations}
+    return {*by_tool.values()} - {by_tool.get(tool.name) for tool in (*server.tools, *server.internal)}
 
 
-def _polled(
-    drafts: Mapping[str, Draft], tools: Mapping[str, Tool], internal: Internal, findings: Findings
-) -> Iterator[tuple[str, Tool]]:
-    for name, each in drafts.items():
-        if isinstance(task := each.entry.task, PollEntry):
-            if not isinstance(each.tool, Operation):
-                findings.error(task.at.place, "misplaced-key", "a handler has no job to poll", "write task: true")
-            yield name, replace(tools[name], task=internal.poll(task, each.source))
+def _check_not_empty(server: Server, root: Node, findings: Findings) -> None:
+    if not (server.tools or server.resources or server.prompts):
+        help = "add an openapi document under apis, widen the filters, or add a tool"
+        findings.error(root.place, "no-operations", "the manifest gives no tool, resource or prompt", help)
+        raise SpecError(*findings)
 
 
-def _reached(tools: Sequence[Tool], definitions: Mapping[str, Schema]) -> dict[str, Schema]:
-    """Omitted arguments take their definitions with them."""
+def _used_definitions(server: Server, definitions: Mapping[str, Schema]) -> dict[str, Schema]:
+    """Return the definitions that the tools still refer to, after arguments were omitted and tools filtered out."""
+    tools = (*server.tools, *server.internal)
     bodies = [tool.body for tool in tools if isinstance(tool, Operation)]
     roots = [schema for tool in tools for schema in (tool.input, tool.output) if schema]
     roots += [body.layout for body in bodies if isinstance(body, XmlBody)]
     return dict(standalone({"allOf": roots}, definitions).get("$defs", {}))
 
 
-def _origins(raws: Iterable[Raw], drafts: Mapping[str, Draft], server: Server) -> dict[str, OperationSource]:
-    origins = {raw.name: raw.entry.origin for raw in raws}
-    origins |= {name: each.origin for name, each in drafts.items() if each.origin}
+def _origins(tools: _Tools, server: Server) -> dict[str, OperationSource]:
+    origins = {raw.name: raw.entry.origin for raw in tools.selected}
+    origins |= {name: draft.origin for name, draft in tools.drafts.items() if draft.origin}
     return {tool.name: origins[tool.name] for tool in server.tools if tool.name in origins}

@@ -1,4 +1,4 @@
-"""The names that a manifest gives."""
+"""Checks and error reports shared by all parts of a manifest: unknown names, misplaced keys and invalid names."""
 
 from collections.abc import Container, Iterable, Sequence
 from typing import Protocol
@@ -10,47 +10,55 @@ from ..runtime import text
 from ..runtime.declarations import Json
 from .format import Entry
 
-_LISTED = 160
+_MAX_CHOICES_LENGTH = 160
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
+    """Return the known name that is most similar to `name`, or None if none is close."""
     return next(iter(text.nearest(name, known)), None)
 
 
-def suggesting(near: str | None, otherwise: str = "") -> str:
-    return f'did you mean "{near}"?' if near else otherwise
+def did_you_mean(suggestion: str | None, fallback: str = "") -> str:
+    """Return help text that suggests a name, or `fallback` if there is no suggestion."""
+    return f'did you mean "{suggestion}"?' if suggestion else fallback
 
 
 class Located(Protocol):
+    """Anything with a position in a source file."""
+
     @property
     def place(self) -> Place: ...
 
 
-def unknown(
+def report_unknown(
     findings: Findings,
     at: Located,
     kind: str,
     name: str,
     known: Iterable[str],
-    otherwise: str = "",
+    fallback: str = "",
     *,
-    meant: str | None = None,
+    suggestion: str | None = None,
 ) -> None:
-    """`otherwise` is the way out where no known name is near."""
+    """Report an unknown name. The help suggests the closest known name, or else lists them all and adds `fallback`."""
     names = sorted(known)
-    choices = f"choose from {text.series(names, _LISTED)}" if names else ""
-    help = suggesting(meant or nearest(name, names), ", or ".join(filter(None, (choices, otherwise))))
+    choices = f"choose from {text.series(names, _MAX_CHOICES_LENGTH)}" if names else ""
+    help = did_you_mean(suggestion or nearest(name, names), ", or ".join(filter(None, (choices, fallback))))
     findings.error(at.place, f"unknown-{kind.lower()}", f'unknown {kind} "{name}"', help)
 
 
-def shown(value: Json) -> str:
+def format_value(value: Json) -> str:
+    """Format a value briefly for an error message."""
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
     return text.clip_json(value)
 
 
-def one_of(findings: Findings, entry: Entry, keys: Sequence[str]) -> str | None:
-    """Which of the keys the entry has a usable value for. It must give exactly one."""
+def require_one_of(findings: Findings, entry: Entry, keys: Sequence[str]) -> str | None:
+    """Return which of `keys` the entry sets, and report an error unless it sets exactly one.
+
+    Returns None after an error, or if the key's value is invalid.
+    """
     given = [each for each in keys if each in entry.given and entry.at[each].value not in ("", False)]
     if len(given) == 1 and getattr(entry, given[0]):
         return given[0]
@@ -62,18 +70,21 @@ def one_of(findings: Findings, entry: Entry, keys: Sequence[str]) -> str | None:
     return None
 
 
-def misplaced(findings: Findings, entry: Entry, keys: Iterable[str], reason: str) -> None:
+def report_misplaced(findings: Findings, entry: Entry, keys: Iterable[str], reason: str) -> None:
+    """Report each of `keys` that the entry sets although it has no effect there."""
     for each in sorted(entry.given.intersection(keys)):
         findings.error(entry.at[each].place, "misplaced-key", f'"{each}" has no effect {reason}', "remove it")
 
 
-def check_name(name: str, what: str, at: Node, findings: Findings, also: str = "") -> None:
+def check_name(name: str, what: str, at: Node, findings: Findings, extra_help: str = "") -> None:
+    """Report a tool, argument or API name of invalid length or with invalid characters."""
     if not 0 < len(name) <= MAX_LENGTH or cleaned(name) != name:
         valid = cleaned(name).strip("_")[:MAX_LENGTH]
         message = f"the name of {what} must be 1 to {MAX_LENGTH} letters, digits, _, - or ."
-        findings.error(at.place, "bad-name", message, f'write "{valid}"{also}' if valid else "")
+        findings.error(at.place, "bad-name", message, f'write "{valid}"{extra_help}' if valid else "")
 
 
-def prefixed(prefix: str, name: str, taken: Container[str]) -> str:
+def add_prefix(prefix: str, name: str, taken: Container[str]) -> str:
+    """Return `prefix_name`, with a hash suffix if it is too long or already taken."""
     joined = f"{prefix.replace('.', '_')}_{name}"
     return joined if len(joined) <= MAX_LENGTH and joined not in taken else with_digest(joined, f"{prefix} {name}")

@@ -1,4 +1,4 @@
-"""An API's `auth`, and keeping each API's credentials its own."""
+"""Lower the security schemes under each API's `auth`, and keep the credentials of different APIs separate."""
 
 import dataclasses
 from collections import Counter
@@ -14,54 +14,58 @@ from ..openapi.lowering import Description
 from ..openapi.operations import TOKEN
 from ..runtime.declarations import Api, ApiKey, JsonObject, OAuth, Operation, Scheme, Security, Tool
 from .format import ApiEntry, SchemeEntry
-from .mistakes import misplaced
-from .reshape import without
+from .mistakes import report_misplaced
+from .reshape import remove_arguments
 
 ToolT = TypeVar("ToolT", bound=Tool)
 
-_NEEDS = {"apiKey": "name", "http": "scheme", "oauth2": "flows", "openIdConnect": "openIdConnectUrl"}
-
-
-@contextmanager
-def described(
-    content: JsonObject, at: Node, sources: Mapping[Steps, Node], findings: Findings
-) -> Iterator[Description]:
-    """`sources` gives the manifest's line for parts of `content`. Any other finding is reported at `at`."""
-    document = {"openapi": "3.2.0", "info": {"title": "", "version": ""}, "paths": {}} | content
-    own = Findings()
-    yield Description(Node(document, at.document, at.steps), own)
-    pointers = {f"{at.pointer}{pointer_to(steps)}/": node for steps, node in sources.items()}
-    for finding in own:
-        source = next((node for start, node in pointers.items() if f"{finding.place.pointer}/".startswith(start)), at)
-        severity = Severity.ERROR if finding.severity is Severity.SKIPPED else finding.severity
-        # What the document lacks as a whole, such as a server, is not the manifest's flaw.
-        if source is not at or severity is Severity.ERROR:
-            findings.extend([dataclasses.replace(finding, severity=severity, place=source.place)])
+_REQUIRED_KEYS = {"apiKey": "name", "http": "scheme", "oauth2": "flows", "openIdConnect": "openIdConnectUrl"}
 
 
 def lower_schemes(entry: ApiEntry, findings: Findings) -> tuple[Scheme, ...]:
+    """Convert the entries under an API's `auth` to security schemes."""
     if isinstance(entry.at["auth"]["type"].value, str):
         help = "put it under one, as in auth: {token: {type: bearer}}, which reads MCP_AUTH_TOKEN"
         findings.error(entry.at["auth"].place, "wrong-value", "a scheme needs a name", help)
         return ()
-    spelled = {name: _spelled(each) for name, each in entry.auth.items() if _is_complete(each, findings)}
-    if not spelled:
+    schemes = {name: _to_openapi(each) for name, each in entry.auth.items() if _is_complete(each, findings)}
+    if not schemes:
         return ()
     content = {
-        "components": {"securitySchemes": spelled},
-        "security": [{name: _scopes(entry.auth[name])} for name in spelled],
+        "components": {"securitySchemes": schemes},
+        "security": [{name: _scopes(entry.auth[name])} for name in schemes],
     }
-    sources: dict[Steps, Node] = {("components", "securitySchemes", name): entry.auth[name].at for name in spelled}
-    with described(content, entry.at["auth"], sources, findings) as description:
+    sources: dict[Steps, Node] = {("components", "securitySchemes", name): entry.auth[name].at for name in schemes}
+    with temporary_document(content, entry.at["auth"], sources, findings) as description:
         return description.api().schemes
+
+
+@contextmanager
+def temporary_document(
+    content: JsonObject, at: Node, sources: Mapping[Steps, Node], findings: Findings
+) -> Iterator[Description]:
+    """Wrap `content` in an OpenAPI document, and report the document's findings at positions in the manifest.
+
+    `sources` maps parts of `content` to manifest nodes. Any other error is reported at `at`.
+    """
+    document = {"openapi": "3.2.0", "info": {"title": "", "version": ""}, "paths": {}} | content
+    inner = Findings()
+    yield Description(Node(document, at.document, at.steps), inner)
+    pointers = {f"{at.pointer}{pointer_to(steps)}/": node for steps, node in sources.items()}
+    for finding in inner:
+        source = next((node for start, node in pointers.items() if f"{finding.place.pointer}/".startswith(start)), at)
+        severity = Severity.ERROR if finding.severity is Severity.SKIPPED else finding.severity
+        # What the document lacks as a whole, such as a server, is not a problem in the manifest.
+        if source is not at or severity is Severity.ERROR:
+            findings.extend([dataclasses.replace(finding, severity=severity, place=source.place)])
 
 
 def _is_complete(entry: SchemeEntry, findings: Findings) -> bool:
     if entry.type is None:
         return False
     if entry.type != "apiKey":
-        misplaced(findings, entry, ["prefix"], "unless type is apiKey")
-    if (needed := _NEEDS.get(entry.type)) and not entry.at[needed].value and needed not in entry.given:
+        report_misplaced(findings, entry, ["prefix"], "unless type is apiKey")
+    if (needed := _REQUIRED_KEYS.get(entry.type)) and not entry.at[needed].value and needed not in entry.given:
         findings.error(
             entry.at.place, "missing-key", f'"{needed}" is missing', f"a scheme of type {entry.type} needs it"
         )
@@ -69,15 +73,15 @@ def _is_complete(entry: SchemeEntry, findings: Findings) -> bool:
         message = f'"{entry.name}" cannot be the name of a {entry.location}'
         findings.error(entry.at["name"].place, "wrong-value", message, "text before the key goes in prefix")
     else:
-        return not needed or bool(_spelled(entry).get(needed))
+        return not needed or bool(_to_openapi(entry).get(needed))
     return False
 
 
-def _spelled(entry: SchemeEntry) -> JsonObject:
+def _to_openapi(entry: SchemeEntry) -> JsonObject:
     if entry.type in ("bearer", "basic"):
         return {"type": "http", "scheme": entry.type}
     keys = {"name": entry.name, "scheme": entry.scheme, "flows": entry.flows, "openIdConnectUrl": entry.discovery}
-    needed = _NEEDS[str(entry.type)]
+    needed = _REQUIRED_KEYS[str(entry.type)]
     return {"type": entry.type, needed: keys[needed]} | (
         {"in": entry.location, "prefix": entry.prefix} if entry.type == "apiKey" else {}
     )
@@ -87,15 +91,19 @@ def _scopes(entry: SchemeEntry) -> list[str]:
     return [scope for _, flow in entry.at["flows"].items() for scope, _ in flow["scopes"].items()]
 
 
-def without_keys(operation: Operation, schemes: Sequence[Scheme]) -> Operation:
-    """A spec that lacks a scheme often has a parameter in its place, and credentials are never arguments."""
+def remove_api_key_parameters(operation: Operation, schemes: Sequence[Scheme]) -> Operation:
+    """Remove the parameters that carry one of the API keys.
+
+    A document that lacks a security scheme often declares a parameter instead, and a credential must never be an
+    argument.
+    """
     keys = {(each.location, each.parameter.lower()) for each in schemes if isinstance(each, ApiKey)}
     taken = [each.key for each in operation.parameters if (each.location, each.name.lower()) in keys]
-    return without(operation, taken) if taken else operation
+    return remove_arguments(operation, taken) if taken else operation
 
 
-class Secured:
-    """The APIs with the schemes of their `auth`, under names that no two of them share."""
+class ApiSecurity:
+    """The APIs with their `auth` schemes merged in, renamed so that no two APIs share a credential."""
 
     def __init__(self, declared: Sequence[tuple[Api, Sequence[Scheme]]], at: Node, findings: Findings) -> None:
         self._added = {
@@ -103,19 +111,19 @@ class Secured:
             for api, schemes in declared
         }
         apis = [_with_schemes(api, schemes) for api, schemes in declared]
-        self._names = _separate_names(apis, at, findings)
-        self.apis = tuple(map(self._secured_api, apis))
+        self._names = _rename_shared_schemes(apis, at, findings)
+        self.apis = tuple(map(self._update_api, apis))
 
-    def applied(self, tools: Iterable[ToolT]) -> tuple[ToolT, ...]:
-        """The tools with their final security, sorted by name."""
-        return tuple(sorted(map(self._secured_tool, tools), key=lambda tool: tool.name))
+    def apply(self, tools: Iterable[ToolT]) -> tuple[ToolT, ...]:
+        """Return the tools with their final security requirements, sorted by name."""
+        return tuple(sorted(map(self._update_tool, tools), key=lambda tool: tool.name))
 
-    def _secured_api(self, api: Api) -> Api:
+    def _update_api(self, api: Api) -> Api:
         names = self._names[api.name]
         schemes = tuple(replace(each, name=names.get(each.name, each.name)) for each in api.schemes)
         return replace(api, schemes=schemes, security=self._security(api.security, api.name))
 
-    def _secured_tool(self, tool: ToolT) -> ToolT:
+    def _update_tool(self, tool: ToolT) -> ToolT:
         if not isinstance(tool, Operation) or not tool.security:
             return tool
         return replace(tool, security=self._security(tool.security, tool.api or self.apis[0].name))
@@ -137,8 +145,8 @@ def _with_schemes(api: Api, schemes: Sequence[Scheme]) -> Api:
     return replace(api, schemes=tuple(merged.values()))
 
 
-def _separate_names(apis: Sequence[Api], at: Node, findings: Findings) -> dict[str, dict[str, str]]:
-    """By API, the new name of each scheme whose variable another API would read too."""
+def _rename_shared_schemes(apis: Sequence[Api], at: Node, findings: Findings) -> dict[str, dict[str, str]]:
+    """Return, by API, a new name for each scheme whose environment variable another API would also read."""
     readers = Counter(variable for api in apis for variable in {each.variable for each in api.schemes})
     names = {
         api.name: {each.name: f"{api.name}_{each.name}" for each in api.schemes if readers[each.variable] > 1}

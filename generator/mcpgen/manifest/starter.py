@@ -1,4 +1,4 @@
-"""A commented manifest to start from, which builds as it is."""
+"""The commented starter manifest that `mcpgen init` writes."""
 
 import math
 import re
@@ -29,7 +29,7 @@ apis:
     # include: [{include}]
     # exclude: [{{deprecated: true}}]
 
-# Remove the marks before a tool to rename and reshape its operation.
+# Uncomment a tool to rename and reshape its operation.
 tools:
 {tools}
 """
@@ -76,7 +76,10 @@ _TAIL = """\
 
 
 def starter(name: str, spec: str | None = None, description: Description | None = None) -> str:
-    """`spec` is the location of the document in `description`, as the manifest is to spell it."""
+    """Return a starter manifest that builds without edits.
+
+    `spec` is the path or URL of `description`, as it should appear in the manifest.
+    """
     name = package_name(name)
     middle = _with_spec(spec, description) if spec and description else _WITHOUT_SPEC
     return _HEAD.format(name=name) + middle + _TAIL.format(name=name)
@@ -90,29 +93,29 @@ def _with_spec(spec: str, description: Description) -> str:
         lowered = (description.lower(each) for each in entries if (each.origin.method in READ_METHODS) is is_read)
         samples += [tool for tool in [next(filter(None, lowered), None)] if tool]
     taken = {each.name for each in description.entries}
-    tools = "\n".join(textwrap.indent(_sample(each, taken), "  # ") for each in samples)
-    include = f"{{tag: {_scalar(tags[0])}}}" if tags else "{method: GET}"
-    return _WITH_SPEC.format(spec=_scalar(spec), include=include, tools=tools)
+    tools = "\n".join(textwrap.indent(_sample_tool(each, taken), "  # ") for each in samples)
+    include = f"{{tag: {_yaml_scalar(tags[0])}}}" if tags else "{method: GET}"
+    return _WITH_SPEC.format(spec=_yaml_scalar(spec), include=include, tools=tools)
 
 
-def _sample(tool: Operation, taken: set[str]) -> str:
+def _sample_tool(tool: Operation, taken: set[str]) -> str:
     name = "_".join(name_words(tool.name))[:64]
     lines = [
-        f"{_scalar(name if name and name not in taken else tool.name)}:",
-        f"  operation: {_scalar(tool.name)}",
+        f"{_yaml_scalar(name if name and name not in taken else tool.name)}:",
+        f"  operation: {_yaml_scalar(tool.name)}",
         "  description: What it does, and when to use it.",
     ]
     required = tool.input.get("required", [])
     optional = [each.key for each in tool.parameters if each.key not in required]
     if required:
-        lines += ["  args:", f"    {_scalar(required[0])}: {{description: What to give.}}"]
+        lines += ["  args:", f"    {_yaml_scalar(required[0])}: {{description: What to give.}}"]
     if optional:
-        lines += [f"  omit: [{_scalar(optional[-1])}]"]
+        lines += [f"  omit: [{_yaml_scalar(optional[-1])}]"]
     lines += ['  result: {pick: "@"}   # JMESPath' if tool.hints.read_only else "  confirm: true"]
     return "\n".join(lines) + "\n"
 
 
-def _scalar(text: str) -> str:
-    """On one line, which a comment needs, and valid inside braces."""
+def _yaml_scalar(text: str) -> str:
+    """Format a string as a one-line YAML scalar that is valid in a comment and in flow style."""
     plain = re.fullmatch(r"[A-Za-z_./][\w./-]*", text, re.ASCII) and yaml.safe_load(text) == text
     return text if plain else yaml.safe_dump(text, default_style='"', width=math.inf).strip()
