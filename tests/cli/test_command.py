@@ -3,12 +3,12 @@ import os
 import subprocess
 import sys
 import time
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 from mcpgen.cli import console
+from mcpgen.runtime import __version__
 
 COMMANDS = ["build", "serve", "check", "call", "diff", "init", "templates", "schema"]
 
@@ -26,7 +26,7 @@ def test_help_gives_examples(mcpgen, command):
 
 
 def test_version(mcpgen):
-    assert mcpgen("--version") == (0, f"mcpgen {version('mcpgen')}\n", "")
+    assert mcpgen("--version") == (0, f"mcpgen {__version__}\n", "")
 
 
 def test_help_loads_no_stage():

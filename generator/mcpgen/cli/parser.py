@@ -5,6 +5,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from ..runtime import __version__
+
 _OVERVIEW = """\
 examples:
   mcpgen build openapi.yaml                    write a server to generated/NAME
@@ -75,24 +77,12 @@ For completion in an editor, start the manifest with
 _SPEC = "an OpenAPI document or a manifest: a path or a URL"
 
 
-class _Version(argparse.Action):
-    """The `--version` action, which looks up the version only when it is used."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib.metadata import version
-
-        print("mcpgen", version("mcpgen"))
-        parser.exit()
-
-
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """Parse the command line. Exits after `--help`, and with status 2 on wrong usage."""
     style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
     about = "Compile an OpenAPI document or a YAML tool manifest into a standalone MCP server."
     parser = argparse.ArgumentParser("mcpgen", description=about, epilog=_OVERVIEW, **style)
-    parser.add_argument(
-        "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="print the version and exit"
-    )
+    parser.add_argument("--version", action="version", version=f"mcpgen {__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
     for name, operands, summary, examples, add_arguments in (
         ("build", "SPEC", "write a server, with its tests, to a folder", _BUILD, _add_build),

@@ -1,0 +1,55 @@
+"""What each optimization of the HTTP server saves. One that saves less than the target is not worth its code."""
+
+import shutil
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from calls import SMALL, TOOLS, compare
+from harness import contenders, shop
+from harness.tables import print_table, target
+
+ROUNDS, LEAST_SAVING = 25, 0.03
+TIMER_PER_REQUEST = """
+def _watch_soon(self, channel):
+    if channel._deadline:
+        channel._deadline.cancel()
+    channel._deadline = channel.loop.call_later(_SWEEP_SECONDS, channel.watch, self._service.settings.request_timeout)
+
+def _stop(self, stop=HttpChannel.stop):
+    if self._deadline:
+        self._deadline.cancel()
+    stop(self)
+
+Endpoint._watch_soon, HttpChannel.stop = _watch_soon, _stop
+"""
+# A module of the runtime, and the code to append to it to turn the optimization off.
+WITHOUT = {
+    "Corking: a response's head and body in one write": ("server/connections.py", "CorkedProtocol = LimitedProtocol"),
+    "One timeout sweep, in place of timers for each request": ("server/http.py", TIMER_PER_REQUEST),
+}
+
+
+def patched(module, code, spec, api, ca):
+    copy = spec.with_stem(Path(module).stem)
+    shutil.copytree(spec.with_suffix(""), copy.with_suffix(""))
+    [path] = copy.with_suffix("").glob(f"*/_runtime/{module}")
+    path.write_text(f"{path.read_text('utf-8')}\n{code}\n", "utf-8")
+    return contenders.mcpgen(copy, api, ca)
+
+
+def cells(label, row, times):
+    saving = 1 - times["mcpgen"] / times[label]
+    return [label, row.label, times["mcpgen"], times[label], target(f"{saving:.1%}", saving >= LEAST_SAVING)]
+
+
+def main():
+    servers = {"mcpgen": contenders.mcpgen} | {label: partial(patched, *patch) for label, patch in WITHOUT.items()}
+    with TemporaryDirectory() as scratch:
+        times, _ = compare(servers, contenders.built(shop.write(Path(scratch), TOOLS)), SMALL, rounds=ROUNDS)
+    rows = [cells(label, *each) for label in WITHOUT for each in times.items()]
+    print_table(["Optimization", "Call", "With (µs)", "Without (µs)", f"Saving (target {LEAST_SAVING:.0%})"], rows)
+
+
+if __name__ == "__main__":
+    main()
