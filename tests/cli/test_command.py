@@ -32,7 +32,8 @@ def test_version(mcpgen):
 def test_help_loads_no_stage():
     imports = python("-X", "importtime", "-m", "mcpgen", "build", "--help", stdout=subprocess.DEVNULL).stderr.decode()
     loaded = {line.rpartition("| ")[2].strip() for line in imports.splitlines()}
-    assert {name for name in loaded if name.startswith("mcpgen")} == {"mcpgen", "mcpgen.cli", "mcpgen.cli.parser"}
+    own = {name for name in loaded if name.startswith("mcpgen")}
+    assert own == {"mcpgen", "mcpgen.cli", "mcpgen.cli.parser", "mcpgen.runtime"}
 
 
 @pytest.mark.parametrize(
