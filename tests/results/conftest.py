@@ -39,7 +39,7 @@ class Outcome:
 
     @property
     def selection(self):
-        """What the result says to select for the rest of it."""
+        """The `_select` expression that the truncation notice gives for the rest."""
         notice = self.structured.get("_truncated") if isinstance(self.structured, dict) else None
         match = re.search(r'\{"_select":.*?"\}', notice if isinstance(notice, str) else self.notes)
         return match and json.loads(match[0])["_select"]

@@ -22,7 +22,7 @@ values = st.recursive(
 
 
 def assert_accounted_for(kept, whole, omissions, path=()):
-    """`kept` starts as `whole` does, and falls short of it exactly where an omission says so."""
+    """Assert that `kept` is a prefix of `whole`, shorter exactly where an omission says so."""
     omission = omissions.pop(path, None)
     if omission and omission.unit == "bytes":
         assert kept is None
@@ -38,9 +38,9 @@ def assert_accounted_for(kept, whole, omissions, path=()):
 
 
 @given(values, st.integers(4, 600))
-def test_cut_json_is_valid_fits_and_accounts_for_all_that_is_gone(value, room):
-    data, omissions = truncate_json(encode(value), room)
-    assert len(data) <= room
+def test_truncated_json_is_valid_fits_and_accounts_for_all_that_is_gone(value, limit):
+    data, omissions = truncate_json(encode(value), limit)
+    assert len(data) <= limit
     by_path = {omission.path: omission for omission in omissions}
     assert_accounted_for(json.loads(data), value, by_path)
     assert not by_path
@@ -55,9 +55,9 @@ def test_a_result_fits_its_budget_and_is_whole_or_says_it_is_not(value, budget):
 
 
 @given(st.text(), st.integers(4, 40))
-def test_cut_text_is_a_prefix_that_fits(text, room):
-    head = truncate_text(text, room)
-    assert text.startswith(head) and len(head.encode()) <= room and bool(head) == bool(text)
+def test_truncated_text_is_a_prefix_that_fits(text, limit):
+    head = truncate_text(text, limit)
+    assert text.startswith(head) and len(head.encode()) <= limit and bool(head) == bool(text)
 
 
 def test_an_envelope_keeps_its_small_members_and_whole_items(upstream, call):
@@ -107,7 +107,7 @@ def test_following_the_notices_yields_everything_once(upstream, call, reply, sel
     assert got == whole
 
 
-def test_every_one_of_many_cut_lists_can_be_had(upstream, call):
+def test_every_one_of_many_truncated_lists_can_be_fetched(upstream, call):
     upstream.answer = Answer(
         {f"k{n}": {side: [f"<{n}{side}{i}>" for i in range(150)] for side in "ab"} for n in range(6)}
     )
@@ -128,7 +128,7 @@ def test_long_text_is_cut_at_lines_and_can_be_continued(upstream, call):
     assert first.text + call(first.selection, budget=2000).text == text
 
 
-def test_a_cut_write_is_not_to_be_repeated(upstream, call):
+def test_a_truncated_write_is_not_to_be_repeated(upstream, call):
     upstream.answer = Answer(ROWS, 201)
     result = call(method="POST", budget=2000)
     assert not result.is_error and "do not repeat" in result.text and "_select" not in result.text

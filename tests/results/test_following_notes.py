@@ -52,7 +52,7 @@ def served(tmp_path_factory):
 
 
 def random_call(rng, style, schema, upstream):
-    """Set up an API, and give it with the arguments of a first call."""
+    """Set up an API, and return it with the arguments of a first call."""
     default_size, max_size = rng.randint(1, 4), rng.randint(4, 5)
     arguments, size = {"kind": "a b"}, default_size
     if style.size and rng.random() < 0.6:

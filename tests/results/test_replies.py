@@ -157,7 +157,7 @@ def test_an_error_page_loses_its_markup_and_a_long_body_is_bounded(upstream, cal
 
 def test_a_refusal_says_when_to_retry_and_what_to_set():
     with pytest.raises(UpstreamError) as caught:
-        raise_for_status(Reply(403, {"retry-after": "120"}, b"", "", advice="Set MCP_AUTH_KEY."), reads=True)
+        raise_for_status(Reply(403, {"retry-after": "120"}, b"", "", advice="Set MCP_AUTH_KEY."), read_only=True)
     assert str(caught.value) == "The API answered 403 Forbidden.\nRetry-After: 120 seconds\nSet MCP_AUTH_KEY."
 
 
@@ -171,7 +171,7 @@ def test_an_unfollowed_redirect_is_an_error_unless_a_write_may_be_done(upstream,
     assert str(status) in result.text and "not followed" in result.text
 
 
-def test_json_with_too_many_values_to_take_apart_comes_as_text(upstream, call):
+def test_json_with_too_many_values_to_parse_comes_as_text(upstream, call):
     upstream.answer = typed(b"[" + b"[]," * (MAX_VALUES // 2) + b"1]", JSON)
     result = call("[0]", budget=1000)
     assert result.text.startswith("[[],[],") and "8,000,000 values" in result.notes
@@ -184,7 +184,7 @@ def test_half_a_surrogate_pair_becomes_a_replacement_character(upstream, call):
 
 @pytest.mark.parametrize("step", ["reply.payload_of", "formatting.json_result"])
 @pytest.mark.parametrize("error", [MemoryError, KeyError])
-def test_a_fault_in_reading_a_reply_does_not_hide_the_write(upstream, call, monkeypatch, step, error):
+def test_an_error_in_reading_a_reply_does_not_hide_the_write(upstream, call, monkeypatch, step, error):
     def fail(*args, **kwargs):
         raise error
 

@@ -17,7 +17,7 @@ def test_a_selection_applies_to_what_was_picked(call):
     assert call("", pick="orders[].id").structured == [1, 2]
 
 
-def test_numbers_that_keep_their_spelling_are_still_numbers(upstream, call):
+def test_numbers_that_keep_their_literal_are_still_numbers(upstream, call):
     upstream.answer = Answer(b"[2.50, 1.10]", headers={"content-type": "application/json"})
     assert call("[sort(@), max(@), type([0]), to_string([0])]").text == '[[1.10,2.50],2.50,"number","2.50"]'
 

@@ -80,7 +80,7 @@ def test_structured_content_always_fits_the_output_schema(schema, value, structu
         assert json.loads(result["content"][0]["text"]) == value
 
 
-def test_a_result_that_nothing_can_stand_in_for_is_flagged_but_gets_through():
+def test_a_result_that_has_no_valid_fallback_is_flagged_but_delivered():
     result = fitted({"type": "object", "required": ["id"]}, {"name": "Ann"})
     assert result["isError"] and "structuredContent" not in result
     assert result["content"][0]["text"] == '{"name":"Ann"}' and "do not repeat" in result["content"][1]["text"]
@@ -92,5 +92,5 @@ def test_a_cut_array_stays_an_array_where_the_schema_says_so():
     assert "the last 3 were left out" in result["content"][0]["text"]
 
 
-def test_a_faulty_output_schema_does_not_cost_the_result():
+def test_an_invalid_output_schema_does_not_lose_the_result():
     assert fitted({"$ref": "#/$defs/Missing"}, {"id": 1})["structuredContent"] == {"id": 1}

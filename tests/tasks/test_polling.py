@@ -40,7 +40,7 @@ def exporting(*more, **changes):
 
 @pytest.fixture
 def script(upstream):
-    """The API gives these answers in turn, and then stays with the last."""
+    """Make the API send the given answers in order, and then repeat the last."""
 
     def script(*answers):
         upstream.answer = lambda seen: answers[min(len(upstream.requests), len(answers)) - 1]
@@ -87,7 +87,7 @@ def test_a_handler_that_calls_the_tool_gets_the_finished_job(start, script):
         (b"", {"Location": "https://production.invalid/v2/shops/s1/exports/e6"}, {}, "/shops/s1/exports/e6"),
     ],
 )
-def test_where_the_job_is_asked_after(start, upstream, script, body, headers, stated, target):
+def test_the_target_of_the_status_request(start, upstream, script, body, headers, stated, target):
     script(Answer(body, 202, headers), DONE)
     result = start(exporting(task=replace(POLL, arguments=stated))).plain.call("export", SHOP)
     assert not result.get("isError"), result
@@ -101,7 +101,7 @@ def test_where_the_job_is_asked_after(start, upstream, script, body, headers, st
         ([Answer({"ticket": 1}, 202)], "do not start it again, but its reply does not give", 1),
         ([Answer(b"", 202, {"Location": "http://127.0.0.1:1/elsewhere"})], "was not followed", 1),
         ([ACCEPTED, Answer({"state": "error", "why": "disk"})], '"why": "disk"', 2),
-        ([ACCEPTED, Answer({}, 403)], "do not start it again, but asking after it", 2),
+        ([ACCEPTED, Answer({}, 403)], "do not start it again, but the status request", 2),
         ([ACCEPTED, Answer({}, 404)], "404 Not Found", 5),
     ],
 )
@@ -136,7 +136,7 @@ def test_a_redirect_to_json_ends_the_job_unless_that_is_a_status(start, script):
     assert start(exporting(), MCP_TASK_TTL="5s").plain.call("export", SHOP)["structuredContent"] == {"rows": 3}
 
 
-def test_passing_faults_are_outlasted_and_retry_after_is_kept(start, upstream):
+def test_transient_errors_are_retried_and_retry_after_is_obeyed(start, upstream):
     page = Answer(b"<html>Back soon</html>", headers={"content-type": "text/html"})
     answers = iter([ACCEPTED, Answer({}, 404), Answer({}, 500), page, Answer({}, 429, {"Retry-After": 1}), DONE])
     times = []

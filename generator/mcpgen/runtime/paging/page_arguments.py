@@ -1,4 +1,4 @@
-"""Finds the arguments with which a tool asks for a page."""
+"""Finds a tool's paging arguments."""
 
 import re
 from functools import lru_cache
@@ -37,12 +37,12 @@ _WRITE_VERB = re.compile(
 
 
 def normalized(name: str) -> str:
-    """Squash a name, cut first because a reply's keys may be of any length."""
+    """Normalize a name for comparison. It is truncated first, because a reply's keys may be of any length."""
     return squash(name[:100])
 
 
-def integer(value: Json) -> int | None:
-    """Read an integer, which headers and some APIs send as text."""
+def parse_integer(value: Json) -> int | None:
+    """Parse an integer, which headers and some APIs send as text. Returns None for any other value."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return int(value) if type(value) is int or (isinstance(value, str) and _INTEGER.fullmatch(value)) else None
@@ -63,16 +63,17 @@ class Argument(Struct, frozen=True):
         return {declared} if isinstance(declared, str) else set(declared)
 
     def get(self, arguments: JsonObject) -> Json:
+        """Return this argument's value in a call's `arguments`."""
         value = arguments.get(self.key)
         if self.member:
             return value.get(self.member) if isinstance(value, dict) else None
         return value
 
     def set(self, arguments: JsonObject, value: str | int) -> JsonObject | None:
-        """Give the change to `arguments` that sets this one, or None where its schema refuses the value."""
-        types, number = self.types, integer(value)
+        """Return the update to `arguments` that sets this argument, or None if its schema rejects the value."""
+        types, number = self.types, parse_integer(value)
         typed: Json
-        if "string" in types or (not types and isinstance(value, str) and not _counts(self.name)):
+        if "string" in types or (not types and isinstance(value, str) and not _is_numeric(self.name)):
             typed = str(value)
         elif "array" in types:
             typed = [value] if self.schema.get("items") == {"type": "string"} else None
@@ -88,33 +89,37 @@ class Argument(Struct, frozen=True):
 
     @property
     def first(self) -> int | None:
-        """The number of the first page or item, where the spec gives it. A minimum of 0 often means only "unsigned"."""
-        default, described = integer(self.schema.get("default")), _FIRST_PAGE.search(self.schema.get("description", ""))
-        stated = {default} & {0, 1}
-        if described:
-            stated.add(int((described[1] or described[2]).lower() in ("1", "one")))
+        """The number of the first page or item, if the spec gives it. A minimum of 0 often means only "unsigned"."""
+        default, match = (
+            parse_integer(self.schema.get("default")),
+            _FIRST_PAGE.search(self.schema.get("description", "")),
+        )
+        candidates = {default} & {0, 1}
+        if match:
+            candidates.add(int((match[1] or match[2]).lower() in ("1", "one")))
         if self.schema.get("minimum") == 1:
-            stated.add(1)
-        return stated.pop() if len(stated) == 1 else None
+            candidates.add(1)
+        return candidates.pop() if len(candidates) == 1 else None
 
 
 class PageArguments(Struct):
-    """The arguments of a tool, by their part in paging."""
+    """A tool's paging arguments, by role."""
 
     page: Argument | None = None
     offset: Argument | None = None
     cursor: Argument | None = None
     after: Argument | None = None
-    """Takes the id of the last item, as `before` takes that of the first. Either may be a filter by time instead."""
+    """The argument for the last item's id, as `before` is for the first's. Either may be a time filter instead."""
     before: Argument | None = None
     size: Argument | None = None
     searches: bool = False
-    """The tool reads, or is a POST whose name says that it only searches."""
+    """Whether the tool is read-only, or is a POST whose name says that it searches."""
     repeatable: bool = False
-    """The tool searches, or is a POST that takes a page and whose name tells of no write."""
+    """Whether the tool searches, or is a POST with a page, offset or cursor and no write verb in its name."""
 
     @property
     def positions(self) -> list[Argument]:
+        """The page, offset and cursor arguments that the tool has."""
         return [each for each in (self.page, self.offset, self.cursor) if each]
 
     @property
@@ -124,6 +129,7 @@ class PageArguments(Struct):
 
 
 def argument_of(operation: Operation, key: str, name: str) -> Argument:
+    """Look up the operation's argument `key`, which the API calls `name`."""
     schema = operation.input.get("properties", {}).get(key)
     schema = schema if isinstance(schema, dict) else {}
     choices = non_null(schema)
@@ -133,8 +139,8 @@ def argument_of(operation: Operation, key: str, name: str) -> Argument:
 def page_arguments(operation: Operation) -> PageArguments:
     """Find the paging arguments by `paginate`, and the rest by their names and types."""
     found, paginate = PageArguments(), operation.paginate
-    slots = [each for each in operation.parameters if each.location != "path"]
-    names = {each.key: each.name for each in (*slots, *(operation.body.fields if operation.body else ()))}
+    parameters = [each for each in operation.parameters if each.location != "path"]
+    names = {each.key: each.name for each in (*parameters, *(operation.body.fields if operation.body else ()))}
     declared = paginate.argument if paginate else None
     for key, name in names.items():
         if key != declared and (role := _role(normalized(name))):
@@ -161,7 +167,7 @@ def page_arguments(operation: Operation) -> PageArguments:
 
 
 def lists_page_token(operation: Operation) -> bool:
-    """Say whether the tool's input schema lists `mcp_page`."""
+    """Return whether the tool's input schema lists `mcp_page`."""
     if operation.page_token or not (paginate := operation.paginate):
         return operation.page_token
     if paginate.kind == "page":
@@ -169,7 +175,7 @@ def lists_page_token(operation: Operation) -> bool:
     return paginate.kind == "link"
 
 
-def _counts(name: str) -> bool:
+def _is_numeric(name: str) -> bool:
     return _role(name) in ("page", "offset", "size")
 
 

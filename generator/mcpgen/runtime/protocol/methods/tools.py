@@ -1,4 +1,4 @@
-"""`tools/list` and `tools/call`."""
+"""Implements `tools/list` and `tools/call`."""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class Tools:
+    """The `tools/*` methods."""
+
     def __init__(
         self,
         server: Server,
@@ -65,6 +67,7 @@ class Tools:
             return error_result("The arguments are nested too deeply.")
 
     def _route(self, name: str, arguments: JsonObject, request: RpcRequest) -> ToolResult | tuple[Tool, JsonObject]:
+        """Resolve a call to a tool and its arguments, or to the catalog's own result. Checks `Mcp-Param-*` headers."""
         routed = self._catalog.route(name, arguments, request.channel.caller)
         if isinstance(routed, ToolResult):
             return routed
