@@ -81,7 +81,7 @@ def test_narrowing_breaks_and_widening_does_not(wide, narrow):
         ({"type": "object"}, {"type": "object", "additionalProperties": True}),
     ],
 )
-def test_another_spelling_is_no_change(one, other):
+def test_an_equivalent_schema_is_no_change(one, other):
     assert impacts(one, other) == impacts(other, one) == set()
 
 
@@ -99,7 +99,7 @@ def test_another_spelling_is_no_change(one, other):
         (obj() | {"additionalProperties": STRING}, obj(x=INTEGER) | {"additionalProperties": STRING}),
     ],
 )
-def test_changes_that_break_less_plainly(old, new):
+def test_less_obvious_breaking_changes(old, new):
     assert "breaking" in impacts(old, new)
 
 
@@ -160,5 +160,5 @@ def test_a_schema_with_references_into_itself():
         (None, "breaking : no longer has an output schema"),
     ],
 )
-def test_output_breaks_when_it_promises_less(new, expected):
+def test_output_breaks_when_it_guarantees_less(new, expected):
     assert lines(server({}, output=obj(["id"], id=STRING, total=INTEGER)), server({}, output=new)) == [expected]

@@ -1,4 +1,4 @@
-"""A change that is not called breaking refuses nothing that was accepted, as an independent validator judges it."""
+"""Tests with an independent validator that a compatible change rejects no value that was accepted."""
 
 import random
 
@@ -65,11 +65,11 @@ def mutate(rng, root):
         node.update([keyword(rng, 1)])
 
 
-def respelled(node):
-    """A copy with every mapping's keys in reverse."""
+def reverse_keys(node):
+    """Return a copy with every mapping's keys in reverse."""
     if isinstance(node, dict):
-        return {name: respelled(node[name]) for name in reversed(node)}
-    return list(map(respelled, node)) if isinstance(node, list) else node
+        return {name: reverse_keys(node[name]) for name in reversed(node)}
+    return list(map(reverse_keys, node)) if isinstance(node, list) else node
 
 
 def value(rng, depth):
@@ -102,7 +102,7 @@ def test_compatible_changes_refuse_nothing(seed):
     values = SCALARS + [value(rng, 2) for _ in range(200)]
     for _ in range(600):
         old = dict(keyword(rng, 3) for _ in range(2))
-        new = respelled(old)
+        new = reverse_keys(old)
         assert not compare_servers(server(old), server(new)).changes, old
         for _ in range(rng.randint(1, 2)):
             mutate(rng, new)
@@ -110,7 +110,7 @@ def test_compatible_changes_refuse_nothing(seed):
         if diff.breaking:
             continue
         before, after = accepted(old, values), accepted(new, values)
-        # The one exception: no caller is taken to have sent a property before it was declared.
+        # The one exception: no caller is assumed to have sent a property before it was declared.
         undeclared = {change.path.rpartition(".")[2] for change in diff.changes if change.message == "is new"}
         assert [values[index] for index in before - after if not holds(values[index], undeclared)] == [], (old, new)
         widened += after > before

@@ -31,7 +31,7 @@ def load(tmp_path, findings):
 
 @pytest.fixture
 def lower(load, findings):
-    """The server for these paths. Other keywords are the document's."""
+    """Return a function that lowers paths to a server. Other keyword arguments become top-level document keys."""
 
     def lower(paths, *, name=None, include=(), exclude=(), **top):
         version = {} if "swagger" in top else {"openapi": "3.1.0"}
@@ -43,15 +43,15 @@ def lower(load, findings):
 
 @pytest.fixture
 def tool(lower):
-    """The tool for one operation."""
+    """Return a function that lowers one operation to its tool."""
     return lambda operation, path="/things", method="post", **top: lower({path: {method: operation}}, **top).tools[0]
 
 
 @pytest.fixture
-def takes(lower):
-    """A test of whether the server accepts a value for a body property with this schema."""
+def validator_for(lower):
+    """Return a function that builds, for a body property's schema, a check of whether the server accepts a value."""
 
-    def takes(schema, schemas=None, **top):
+    def validator_for(schema, schemas=None, **top):
         body = {"content": {"application/json": {"schema": {"properties": {"value": schema}}}}}
         server = lower({"/things": {"post": {"requestBody": body}}}, components={"schemas": schemas or {}}, **top)
         validators = Validators(server.definitions)
@@ -66,4 +66,4 @@ def takes(lower):
 
         return accepted
 
-    return takes
+    return validator_for

@@ -134,7 +134,7 @@ def slots(value):
         yield from slots(value[key])
 
 
-def test_values_of_the_wrong_type_never_crash_or_spoil_a_schema(load):
+def test_values_of_the_wrong_type_never_crash_or_give_an_invalid_schema(load):
     original = Reader(Findings()).load(str(ROOT / "specs" / "bookshop.yaml")).value
     strays = [None, True, 0, -1.5, "", "x", [], [None], ["x"], [[]], {}, {"x": None}, {"$ref": "#"}, {"$ref": "#/x"}]
     keywords = ["type", "enum", "const", "items", "allOf", "oneOf", "required", "pattern", "minimum", "discriminator"]

@@ -91,12 +91,12 @@ def test_paths(tool, key, declared, path, expected):
         ("/b", "text", "not-a-mapping"),
     ],
 )
-def test_an_operation_that_cannot_be_called_costs_only_itself(lower, codes, key, operation, code):
+def test_only_the_uncallable_operation_is_skipped(lower, codes, key, operation, code):
     assert [each.name for each in lower({"/a": {"get": {}}, key: {"get": operation}}).tools] == ["get_a"]
     assert codes() == [f"skipped {code}"]
 
 
-def test_a_flaw_in_a_response_costs_nothing(tool, codes):
+def test_an_invalid_response_does_not_affect_the_tool(tool, codes):
     assert tool({"responses": {"200": {"$ref": "#/nowhere"}}}).accept is None
     assert codes() == []
 
@@ -142,7 +142,7 @@ def test_bodies(tool, content, expected):
     assert lowered.input["additionalProperties"] is bool(expected and expected.open)
 
 
-def test_an_optional_body_needs_its_properties_only_once_it_is_begun(tool):
+def test_an_optional_body_requires_its_properties_only_if_one_is_given(tool):
     schema = {"properties": {"a": TEXT, "b": TEXT}, "required": ["a"]}
     optional = tool(sending({"application/json": schema})).input
     assert "required" not in optional

@@ -1,4 +1,4 @@
-"""What a document repeats is lowered once, and each use still gets what is its own."""
+"""Tests that a repeated parameter is lowered once, and that each use still gets its own name and findings."""
 
 from mcpgen.runtime.declarations import QueryParam
 
@@ -7,10 +7,10 @@ def reads(*parameters):
     return {f"/things{number}": {"get": {"parameters": listed}} for number, listed in enumerate(parameters)}
 
 
-def test_a_repeated_flaw_is_reported_at_each_place(lower, findings):
-    flawed = {"name": "size", "in": "query", "schema": {"type": "int"}}
+def test_a_repeated_error_is_reported_at_each_place(lower, findings):
+    invalid = {"name": "size", "in": "query", "schema": {"type": "int"}}
     shared = {"$ref": "#/components/parameters/size"}
-    lower(reads([shared], [shared], [flawed], [flawed]), components={"parameters": {"size": flawed}})
+    lower(reads([shared], [shared], [invalid], [invalid]), components={"parameters": {"size": invalid}})
     assert [finding.place.pointer for finding in findings if finding.code == "bad-type"] == [
         "/components/parameters/size/schema/type",
         "/paths/~1things2/get/parameters/0/schema/type",

@@ -1,8 +1,8 @@
 import pytest
 
-from mcpgen.openapi.constraints import portable
+from mcpgen.openapi.constraints import portable_pattern
 from mcpgen.openapi.lowering import Description
-from mcpgen.openapi.prose import joined, prose
+from mcpgen.openapi.prose import join_paragraphs, plain_text
 
 TEXT, INT = {"type": "string"}, {"type": "integer"}
 
@@ -57,20 +57,20 @@ def posting(schema):
         ({"$ref": "#/nowhere"}, [1, {}], []),
     ],
 )
-def test_what_a_schema_takes(takes, schema, accepted, refused):
-    accepts = takes(schema)
+def test_what_a_schema_accepts(validator_for, schema, accepted, refused):
+    accepts = validator_for(schema)
     assert [value for value in accepted + refused if accepts(value)] == accepted
 
 
-def test_a_nullable_reference_takes_null(takes):
-    accepts = takes({"allOf": [ref("A")], "nullable": True}, {"A": closed(a=INT)}, openapi="3.0.3")
+def test_a_nullable_reference_takes_null(validator_for):
+    accepts = validator_for({"allOf": [ref("A")], "nullable": True}, {"A": closed(a=INT)}, openapi="3.0.3")
     assert [accepts(value) for value in (None, {"a": 1}, {"b": 1})] == [True, True, False]
 
 
-def test_keywords_beside_a_reference_count_from_3_1(takes):
+def test_keywords_beside_a_reference_count_from_3_1(validator_for):
     schema, schemas = ref("A") | {"maxLength": 1}, {"A": TEXT}
-    assert takes(schema, schemas, openapi="3.0.3")("ab")
-    assert not takes(schema, schemas, openapi="3.1.0")("ab")
+    assert validator_for(schema, schemas, openapi="3.0.3")("ab")
+    assert not validator_for(schema, schemas, openapi="3.1.0")("ab")
 
 
 PETS = {
@@ -81,8 +81,8 @@ PETS = {
 
 
 @pytest.mark.parametrize("listed", [{}, {"oneOf": [ref("Cat"), ref("Dog")]}])
-def test_a_base_with_a_discriminator_takes_its_subtypes(takes, listed):
-    accepts = takes(ref("Pet"), PETS | {"Pet": PETS["Pet"] | listed})
+def test_a_base_with_a_discriminator_takes_its_subtypes(validator_for, listed):
+    accepts = validator_for(ref("Pet"), PETS | {"Pet": PETS["Pet"] | listed})
     assert accepts({"kind": "cat", "lives": 9})
     assert accepts({"kind": "Dog", "bark": "low"})
     assert not accepts({"kind": "cat", "lives": "nine"})
@@ -93,8 +93,8 @@ def test_a_subtype_that_adds_nothing_is_flattened(lower):
     assert list(server.tools[0].input["properties"]) == ["kind"]
 
 
-def test_a_base_that_lists_no_subtypes_is_taken_itself(takes):
-    assert takes(ref("Pet"), {"Pet": PETS["Pet"], "Cat": PETS["Cat"]})({"kind": "Pet"})
+def test_a_base_that_lists_no_subtypes_is_taken_itself(validator_for):
+    assert validator_for(ref("Pet"), {"Pet": PETS["Pet"], "Cat": PETS["Cat"]})({"kind": "Pet"})
 
 
 def test_each_alternative_says_which_value_picks_it(lower):
@@ -116,8 +116,8 @@ def test_each_alternative_says_which_value_picks_it(lower):
         {"A": {"properties": {"a": INT, "next": {"allOf": [ref("A"), {"properties": {"b": INT}}]}}}},
     ],
 )
-def test_cycles_end(takes, schemas):
-    assert takes(ref("A"), schemas)({"a": 1})
+def test_cycles_end(validator_for, schemas):
+    assert validator_for(ref("A"), schemas)({"a": 1})
 
 
 def test_chains_do_not_blow_up(lower):
@@ -136,7 +136,7 @@ def test_only_what_is_reached_is_defined_and_scalars_are_inlined(lower):
     assert server.definitions == {"Owner": closed(id=TEXT)}
 
 
-def test_an_output_schema_promises_nothing_that_a_reply_may_break(load, findings):
+def test_an_output_schema_drops_constraints(load, findings):
     user = closed(id=INT | {"minimum": 1}, secret=TEXT | {"writeOnly": True}, boss=ref("User")) | {"required": ["id"]}
     reply = {"200": {"content": {"application/json": {"schema": ref("User")}}}}
     paths = {"/me": {"get": {"responses": reply}}}
@@ -166,7 +166,7 @@ def test_an_output_schema_promises_nothing_that_a_reply_may_break(load, findings
     ],
 )
 def test_patterns(written, expected):
-    assert portable(written) == expected
+    assert portable_pattern(written) == expected
 
 
 @pytest.mark.parametrize(
@@ -181,13 +181,13 @@ def test_patterns(written, expected):
     ],
 )
 def test_prose(written, expected):
-    assert prose(written) == expected
+    assert plain_text(written) == expected
 
 
 def test_a_summary_is_not_repeated():
-    assert joined("List pets", "List pets. Newest first.") == "List pets. Newest first."
-    assert joined("List pets", "Newest first.") == "List pets\n\nNewest first."
-    assert joined("Get user", "Get users by name.") == "Get user\n\nGet users by name."
+    assert join_paragraphs("List pets", "List pets. Newest first.") == "List pets. Newest first."
+    assert join_paragraphs("List pets", "Newest first.") == "List pets\n\nNewest first."
+    assert join_paragraphs("Get user", "Get users by name.") == "Get user\n\nGet users by name."
 
 
 def test_a_body_that_is_a_base_goes_whole_so_that_subtypes_fit(lower):
@@ -196,8 +196,8 @@ def test_a_body_that_is_a_base_goes_whole_so_that_subtypes_fit(lower):
 
 
 @pytest.mark.parametrize("target", ["A", "#/definitions/A"])
-def test_a_misspelled_reference_finds_its_schema(takes, codes, target):
-    assert not takes({"$ref": target}, {"A": TEXT})(1)
+def test_a_misspelled_reference_finds_its_schema(validator_for, codes, target):
+    assert not validator_for({"$ref": target}, {"A": TEXT})(1)
     assert codes() == ["repaired broken-ref"]
 
 
@@ -224,8 +224,8 @@ def when(kind, needed):
         ({"properties": {"a": TEXT}, "unevaluatedProperties": INT}, [{"a": "x", "b": 1}], [{"b": "x"}]),
     ],
 )
-def test_conditions_are_checked(takes, codes, schema, good, bad):
-    accepts = takes(schema, {"Text": TEXT, "Root": {"const": "root", "description": "The owner."}})
+def test_conditions_are_checked(validator_for, codes, schema, good, bad):
+    accepts = validator_for(schema, {"Text": TEXT, "Root": {"const": "root", "description": "The owner."}})
     assert [value for value in good + bad if accepts(value)] == good
     assert codes() == []
 
@@ -242,8 +242,8 @@ def test_conditions_are_checked(takes, codes, schema, good, bad):
         ({"properties": {"id": {"readOnly": True}}} | when("a", "id"), {"kind": "a"}),
     ],
 )
-def test_a_condition_that_cannot_be_kept_exactly_is_reported(takes, codes, schema, value):
-    assert takes(schema, {"Loop": {"not": ref("Loop")}})(value)
+def test_a_condition_that_cannot_be_kept_exactly_is_reported(validator_for, codes, schema, value):
+    assert validator_for(schema, {"Loop": {"not": ref("Loop")}})(value)
     assert codes() == ["warning unchecked-rule"]
 
 
@@ -268,8 +268,8 @@ def test_rules_across_a_flattened_body_are_checked_or_stated(tool):
         ([{"type": "array", "items": INT}, {"items": TEXT}], [[1], ["a"]], [[True]]),
     ],
 )
-def test_members_that_contradict_each_other_are_both_taken(takes, codes, members, order, good, bad):
-    accepts = takes({"allOf": members[::order]}, {"Text": TEXT})
+def test_conflicting_members_are_both_accepted(validator_for, codes, members, order, good, bad):
+    accepts = validator_for({"allOf": members[::order]}, {"Text": TEXT})
     assert [value for value in good + bad if accepts(value)] == good
     assert codes() == ["repaired conflicting-members"]
 
@@ -282,7 +282,7 @@ def test_members_that_contradict_each_other_are_both_taken(takes, codes, members
         ([INT | {"minimum": 0, "exclusiveMinimum": True}, {"minimum": 5}], [5], [4]),
     ],
 )
-def test_a_member_may_narrow_those_before_it(takes, codes, members, good, bad):
-    accepts = takes({"allOf": members})
+def test_a_member_may_narrow_those_before_it(validator_for, codes, members, good, bad):
+    accepts = validator_for({"allOf": members})
     assert [value for value in good + bad if accepts(value)] == good
     assert codes() == []

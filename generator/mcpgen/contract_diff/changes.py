@@ -1,4 +1,4 @@
-"""A diff as text, Markdown or JSON."""
+"""The result of a diff, and its text, Markdown and JSON formats."""
 
 import json
 import re
@@ -11,35 +11,42 @@ from ..emit.escaping import code, line
 
 
 class Impact(StrEnum):
+    """The effect of a change on callers."""
+
     BREAKING = "breaking"
     """A call that worked may fail, or may do more than its caller agreed to."""
     COMPATIBLE = "compatible"
     WORDING = "wording"
-    """Only text that people and models read."""
+    """Only descriptive text changed."""
 
 
 @dataclass(frozen=True)
 class Change:
+    """One difference between two contracts."""
+
     impact: Impact
     kind: str
-    """`server`, `tool`, `resource` or `prompt`."""
+    """The kind of thing that changed: `server`, `tool`, `resource` or `prompt`."""
     name: str
     path: str
-    """Such as `arguments.items[].sku` or `output.total`. Empty for the thing itself."""
+    """The part that changed, such as `arguments.items[].sku` or `output.total`. Empty for the whole."""
     message: str
 
 
 @dataclass(frozen=True)
 class Diff:
+    """All changes between two contracts."""
+
     changes: tuple[Change, ...]
     findings: tuple[Finding, ...] = ()
-    """The filters that match nothing on either side."""
+    """Warnings about filters that match nothing on either side."""
 
     @property
     def breaking(self) -> bool:
         return any(change.impact is Impact.BREAKING for change in self.changes)
 
     def having(self, impact: Impact) -> list[Change]:
+        """Return the changes with this impact."""
         return [change for change in self.changes if change.impact is impact]
 
 
@@ -52,7 +59,7 @@ def as_text(diff: Diff) -> str:
         if changes := diff.having(impact):
             lines.append(heading)
             for (kind, name), own in groupby(changes, key=lambda change: (change.kind, change.name)):
-                lines += [f"  {kind} {name}", *(f"    {_sentence(change)}" for change in own)]
+                lines += [f"  {kind} {name}", *(f"    {_format_change(change)}" for change in own)]
             lines.append("")
     return "\n".join([*lines, _totals(diff)])
 
@@ -76,7 +83,7 @@ def as_json(diff: Diff) -> str:
 FORMATS = {"text": as_text, "markdown": as_markdown, "json": as_json}
 
 
-def _sentence(change: Change) -> str:
+def _format_change(change: Change) -> str:
     return f"{change.path}: {change.message}" if change.path else change.message
 
 
@@ -86,6 +93,6 @@ def _totals(diff: Diff) -> str:
 
 
 def _cell(text: str) -> str:
-    """A spec's words land in a pull request, where they must not become markup, a link or a mention."""
+    """Escape text for a Markdown table, so that it cannot become markup, a link or a mention in a pull request."""
     text = line(text)
     return text if re.fullmatch(r"[A-Za-z0-9 ,-]*", text) else code(text)

@@ -1,4 +1,4 @@
-"""Lowers a whole OpenAPI document to a project."""
+"""Converts an OpenAPI document to a Project."""
 
 import posixpath
 import re
@@ -12,185 +12,37 @@ from ..model import Project, file_name
 from ..runtime.catalog.gateway import GATEWAY
 from ..runtime.declarations import Api, Confirm, Operation, Schema, Server
 from ..runtime.hints import actions_in, hints_for
-from .merging import Components, Shapes
+from .merging import Components, SchemaMerger
 from .names import argument_names, given_package_name, package_name
 from .operations import Entry, Selection, find_entries
 from .pagination import with_paging
-from .parameters import Argument, Arguments, Declared, collect, with_mirrors
-from .prose import joined, prose
-from .request_bodies import Bodies, BodyArguments
+from .parameters import Argument, DeclaredParameter, ParameterConverter, collect_parameters, with_mcp_headers
+from .prose import join_paragraphs, plain_text
+from .request_bodies import BodyArguments, BodyConverter
 from .responses import is_large, read_success, returned_kinds
-from .schemas import ReplySchemas, Schemas
-from .security import Credentials
+from .schemas import ResponseSchemaConverter, SchemaConverter
+from .security import SecurityConverter
 from .servers import api_url, operation_url
-from .values import Uncallable, string, type_keyword, types_of
+from .values import UncallableOperation, string, type_keyword, types_of
 
 _MAX_SUMMARY = 600
 
 
-class Description:
-    """Raises SpecError where `root` is no OpenAPI document. Ask for `api()` and `definitions` after lowering."""
-
-    def __init__(self, root: Node, findings: Findings, *, name: str = "api", namespace: str = "") -> None:
-        _check_version(root, findings)
-        self.title = prose(string(root["info"]["title"]))
-        self.version = string(root["info"]["version"]) or "0"
-        self.summary = prose(root["info"]["summary"].value) or _opening(prose(root["info"]["description"].value))
-        self.entries = find_entries(root, findings)
-        self._name = name
-        self._findings = findings
-        self._base_url = api_url(root, findings)
-        self._credentials = Credentials(root, self.entries, findings)
-        components = Components(root)
-        self._inputs = Schemas(Shapes(root, components, findings), components, findings, namespace)
-        # A flaw in a reply's schema touches no call, so it is not reported.
-        unheard = Findings()
-        self._outputs = ReplySchemas(
-            Shapes(root, components, unheard), components, unheard, f"{namespace}.reply".lstrip(".")
-        )
-        self._arguments = Arguments(self._inputs, findings)
-        self._bodies = Bodies(self._inputs, findings)
-        self._input_roots: list[Schema] = []
-        self._output_roots: list[Schema] = []
-
-    def lower(self, entry: Entry) -> Operation | None:
-        """None, with a finding, where the operation cannot be called rightly."""
-        try:
-            operation = self._lower(entry)
-        except (BrokenRef, Uncallable) as error:
-            code = error.code if isinstance(error, Uncallable) else "broken-ref"
-            message = f"{error}; {entry.origin.method} {entry.origin.path} is left out"
-            self._findings.skipped(error.place, code, message, error.help)
-            return None
-        self._input_roots.append(operation.input)
-        return operation
-
-    def output_schema(self, entry: Entry) -> Schema | None:
-        """The structure of the JSON reply, loosened so that a reply that strays from it still fits."""
-        node = read_success(entry.origin).schema
-        if node is None:
-            return None
-        schema = self._outputs.build(self._outputs.shapes.of(node))
-        if types := [each for each in types_of(schema) if each != "null"]:
-            schema["type"] = type_keyword(types)
-        self._output_roots.append(schema)
-        return schema
-
-    def api(self, left_out: Collection[str] = ()) -> Api:
-        """Declare the API. `left_out` holds the routes, such as `GET /pets`, that were lowered and are not called."""
-        schemes, security = self._credentials.schemes(left_out), self._credentials.default()
-        return Api(name=self._name, base_url=self._base_url, schemes=schemes, security=security)
-
-    @property
-    def definitions(self) -> dict[str, Schema]:
-        """Those that the lowered operations and output schemas reach."""
-        return self._inputs.definitions(self._input_roots) | self._outputs.definitions(self._output_roots)
-
-    def _lower(self, entry: Entry) -> Operation:
-        origin, findings = entry.origin, self._findings
-        path, declared = collect(origin, findings)
-        security, declared = self._credentials.split(origin, declared)
-        outside = [each for each in declared if not each.in_body]
-        arguments = dict(zip(argument_names([(each.name, each.location) for each in outside]), outside, strict=True))
-        body = self._bodies.lower(origin, declared, {*arguments, *(each.name for each in outside)})
-        base_url = operation_url(origin, findings)
-        success, shapes = read_success(origin), self._outputs.shapes
-        reply = shapes.of(success.schema) if success.schema else None
-        query = {name: each for name, each in arguments.items() if each.location == "query"}
-        lowered = {name: self._arguments.lower(each, name, origin) for name, each in arguments.items()}
-        schema = self._input(arguments, lowered, body)
-        summary = string(origin.operation["summary"]) or string(origin.operation["description"])
-        hints = hints_for(origin.method, origin.path + actions_in(_constants(schema)), entry.operation_id, summary)
-        operation = Operation(
-            name=entry.name,
-            description=_description(entry, body),
-            tag=entry.tags[0] if entry.tags else "",
-            hints=hints,
-            confirm=Confirm() if hints.destructive else None,
-            deprecated=entry.deprecated,
-            input=schema,
-            method=origin.method,
-            path=path,
-            base_url=None if base_url == self._base_url else base_url,
-            parameters=tuple(each.parameter for each in lowered.values()),
-            body=body.body,
-            accept=success.accept,
-            security=None if security == self._credentials.default() else security,
-            large_reply=reply is not None and is_large(reply, shapes),
-            returns=returned_kinds(success.schema) if success.schema and (hints.read_only or "search" in path) else (),
-        )
-        return with_paging(operation, query, success, shapes)
-
-    def _input(self, arguments: Mapping[str, Declared], lowered: Mapping[str, Argument], body: BodyArguments) -> Schema:
-        properties = {name: each.schema for name, each in lowered.items()} | body.properties
-        marks = {name: each.mark for name, each in lowered.items()} | body.marks
-        schema: Schema = {"type": "object", "properties": with_mirrors(properties, marks, self._findings)}
-        if required := [*(name for name, each in arguments.items() if each.required), *body.required]:
-            schema["required"] = required
-        return schema | {"additionalProperties": False} | body.keywords
-
-
-def _constants(schema: Schema) -> dict[str, object]:
-    """Find the arguments that can have one value only."""
-    properties = ((name, each) for name, each in schema["properties"].items() if isinstance(each, dict))
-    choices = {name: [each["const"]] if "const" in each else each.get("enum", ()) for name, each in properties}
-    return {name: values[0] for name, values in choices.items() if len(values) == 1}
-
-
-def _check_version(root: Node, findings: Findings) -> None:
-    key = "swagger" if "swagger" in root else "openapi"
-    version = string(root[key])
-    if re.match(r"2(\.0)*$|3(\.[012]\b|$)", version):
-        return
-    if isinstance(root["paths"].value, dict):
-        message = "this names no known version of OpenAPI; the document is read by what it holds"
-        findings.repaired(root[key].place, "unknown-version", message, 'write openapi: "3.1.0" or swagger: "2.0"')
-        return
-    message = (
-        'this is not an OpenAPI document: it has no "paths", and no "openapi" or "swagger" version from 2.0 to 3.2'
-    )
-    help = 'give an OpenAPI document, or a manifest, which starts with "mcpgen: 1"'
-    raise SpecError(*findings, Finding(Severity.ERROR, "not-openapi", message, root.place, help))
-
-
-def _opening(text: str) -> str:
-    """The first paragraph that is no heading, cut at a sentence's end if it is long."""
-    paragraphs = re.sub(r"(?m)^#.*", "", text).strip().split("\n\n")
-    if len(paragraphs[0]) <= _MAX_SUMMARY:
-        return paragraphs[0]
-    sentences, end, _ = paragraphs[0][:_MAX_SUMMARY].rpartition(". ")
-    return sentences + end.strip()
-
-
-def _description(entry: Entry, body: BodyArguments) -> str:
-    origin = entry.origin
-    for owner in (origin.operation, origin.path_item):
-        if text := joined(prose(owner["summary"].value), prose(owner["description"].value)):
-            break
-    else:
-        text = f"{origin.method} {origin.path}"
-    # A few words on a body only name it.
-    text = joined(text, body.description) if body.description.count(" ") >= 8 else text
-    if rules := " and ".join(msgspec.json.encode(each).decode() for each in body.rules):
-        return f"{text}\n\nThe arguments that form the body must together fit {rules}"
-    return text
-
-
 def lower_openapi(root: Node, findings: Findings, *, name: str | None, selection: Selection) -> Project:
-    """Raises SpecError where nothing can be built."""
+    """Convert an OpenAPI document to a Project. Raises SpecError if there are errors, or no callable operation."""
     description = Description(root, findings)
     source = file_name(root)
     if name is None:
         name = package_name(description.title or posixpath.splitext(source)[0])
     else:
         name = given_package_name(name, Place("--name"), findings)
-    for idle in selection.idle(description.entries):
-        message = f"the filter {idle} matches no operation"
+    for unmatched in selection.unmatched_filters(description.entries):
+        message = f"the filter {unmatched} matches no operation"
         findings.warning(Place(root.document.name), "idle-filter", message, "check its spelling")
     selected = [entry for entry in description.entries if selection.admits(entry)]
     tools = {entry.name: tool for entry in selected if (tool := description.lower(entry))}
     if not tools:
-        _report_no_tools(root, findings, described=bool(description.entries), selected=bool(selected))
+        _report_no_tools(root, findings, has_operations=bool(description.entries), selected=bool(selected))
     for entry in selected:
         if entry.name in GATEWAY:
             message = f'the search catalog has a "{entry.name}" too; there, this one runs only through the call tools'
@@ -209,13 +61,168 @@ def lower_openapi(root: Node, findings: Findings, *, name: str | None, selection
     return Project(server, source, origins={entry.name: entry.origin for entry in selected if entry.name in tools})
 
 
-def _report_no_tools(root: Node, findings: Findings, *, described: bool, selected: bool) -> None:
+def _report_no_tools(root: Node, findings: Findings, *, has_operations: bool, selected: bool) -> None:
     if selected:
-        message, help = "no operation can be called", "correct the flaws for which they are left out"
-    elif described:
+        message, help = "no operation can be called", "correct the problems reported for them"
+    elif has_operations:
         message, help = "the filters leave no operation", "widen --include, or narrow --exclude"
     elif root["webhooks"].value:
         message, help = "the document has only webhooks, which the API calls", 'describe an operation under "paths"'
     else:
         message, help = "the document has no operations", 'describe one under "paths"'
     findings.error(root["paths"].place, "no-operations", message, help)
+
+
+class Description:
+    """An OpenAPI document whose operations can be lowered one at a time.
+
+    Raises SpecError if `root` is not an OpenAPI document. Read `api()` and `definitions` after lowering the operations.
+    """
+
+    def __init__(self, root: Node, findings: Findings, *, name: str = "api", namespace: str = "") -> None:
+        _check_version(root, findings)
+        self.title = plain_text(string(root["info"]["title"]))
+        self.version = string(root["info"]["version"]) or "0"
+        self.summary = plain_text(root["info"]["summary"].value) or _first_paragraph(
+            plain_text(root["info"]["description"].value)
+        )
+        self.entries = find_entries(root, findings)
+        self._name = name
+        self._findings = findings
+        self._base_url = api_url(root, findings)
+        self._credentials = SecurityConverter(root, self.entries, findings)
+        components = Components(root)
+        self._inputs = SchemaConverter(SchemaMerger(root, components, findings), components, findings, namespace)
+        # An error in a response schema affects no call, so it is not reported.
+        discarded = Findings()
+        self._outputs = ResponseSchemaConverter(
+            SchemaMerger(root, components, discarded), components, discarded, f"{namespace}.reply".lstrip(".")
+        )
+        self._arguments = ParameterConverter(self._inputs, findings)
+        self._bodies = BodyConverter(self._inputs, findings)
+        self._input_roots: list[Schema] = []
+        self._output_roots: list[Schema] = []
+
+    def lower(self, entry: Entry) -> Operation | None:
+        """Convert an entry to an Operation. Returns None and reports a finding if it cannot be called correctly."""
+        try:
+            operation = self._lower(entry)
+        except (BrokenRef, UncallableOperation) as error:
+            code = error.code if isinstance(error, UncallableOperation) else "broken-ref"
+            message = f"{error}; {entry.origin.method} {entry.origin.path} is left out"
+            self._findings.skipped(error.place, code, message, error.help)
+            return None
+        self._input_roots.append(operation.input)
+        return operation
+
+    def output_schema(self, entry: Entry) -> Schema | None:
+        """Return the schema of the JSON response, without the constraints that real responses often violate."""
+        node = read_success(entry.origin).schema
+        if node is None:
+            return None
+        schema = self._outputs.build(self._outputs.merger.merge(node))
+        if types := [each for each in types_of(schema) if each != "null"]:
+            schema["type"] = type_keyword(types)
+        self._output_roots.append(schema)
+        return schema
+
+    def api(self, left_out: Collection[str] = ()) -> Api:
+        """Build the Api. `left_out` holds the routes, such as `GET /pets`, that were lowered but are never called."""
+        schemes, security = self._credentials.schemes(left_out), self._credentials.default()
+        return Api(name=self._name, base_url=self._base_url, schemes=schemes, security=security)
+
+    @property
+    def definitions(self) -> dict[str, Schema]:
+        """The definitions that the lowered operations and output schemas refer to."""
+        return self._inputs.definitions(self._input_roots) | self._outputs.definitions(self._output_roots)
+
+    def _lower(self, entry: Entry) -> Operation:
+        origin, findings = entry.origin, self._findings
+        path, declared = collect_parameters(origin, findings)
+        security, declared = self._credentials.split(origin, declared)
+        non_body = [each for each in declared if not each.in_body]
+        arguments = dict(zip(argument_names([(each.name, each.location) for each in non_body]), non_body, strict=True))
+        body = self._bodies.lower(origin, declared, {*arguments, *(each.name for each in non_body)})
+        base_url = operation_url(origin, findings)
+        success, merger = read_success(origin), self._outputs.merger
+        reply = merger.merge(success.schema) if success.schema else None
+        query = {name: each for name, each in arguments.items() if each.location == "query"}
+        lowered = {name: self._arguments.lower(each, name, origin) for name, each in arguments.items()}
+        schema = self._input_schema(arguments, lowered, body)
+        summary = string(origin.operation["summary"]) or string(origin.operation["description"])
+        hints = hints_for(origin.method, origin.path + actions_in(_constants(schema)), entry.operation_id, summary)
+        operation = Operation(
+            name=entry.name,
+            description=_tool_description(entry, body),
+            tag=entry.tags[0] if entry.tags else "",
+            hints=hints,
+            confirm=Confirm() if hints.destructive else None,
+            deprecated=entry.deprecated,
+            input=schema,
+            method=origin.method,
+            path=path,
+            base_url=None if base_url == self._base_url else base_url,
+            parameters=tuple(each.parameter for each in lowered.values()),
+            body=body.body,
+            accept=success.accept,
+            security=None if security == self._credentials.default() else security,
+            large_reply=reply is not None and is_large(reply, merger),
+            returns=returned_kinds(success.schema) if success.schema and (hints.read_only or "search" in path) else (),
+        )
+        return with_paging(operation, query, success, merger)
+
+    def _input_schema(
+        self, arguments: Mapping[str, DeclaredParameter], lowered: Mapping[str, Argument], body: BodyArguments
+    ) -> Schema:
+        properties = {name: each.schema for name, each in lowered.items()} | body.properties
+        mcp_headers = {name: each.mcp_header for name, each in lowered.items()} | body.mcp_headers
+        schema: Schema = {"type": "object", "properties": with_mcp_headers(properties, mcp_headers, self._findings)}
+        if required := [*(name for name, each in arguments.items() if each.required), *body.required]:
+            schema["required"] = required
+        return schema | {"additionalProperties": False} | body.keywords
+
+
+def _constants(schema: Schema) -> dict[str, object]:
+    """Find the arguments that can have one value only."""
+    properties = ((name, each) for name, each in schema["properties"].items() if isinstance(each, dict))
+    choices = {name: [each["const"]] if "const" in each else each.get("enum", ()) for name, each in properties}
+    return {name: values[0] for name, values in choices.items() if len(values) == 1}
+
+
+def _check_version(root: Node, findings: Findings) -> None:
+    key = "swagger" if "swagger" in root else "openapi"
+    version = string(root[key])
+    if re.match(r"2(\.0)*$|3(\.[012]\b|$)", version):
+        return
+    if isinstance(root["paths"].value, dict):
+        message = "this is not a known version of OpenAPI; inferring the format from the contents"
+        findings.repaired(root[key].place, "unknown-version", message, 'write openapi: "3.1.0" or swagger: "2.0"')
+        return
+    message = (
+        'this is not an OpenAPI document: it has no "paths", and no "openapi" or "swagger" version from 2.0 to 3.2'
+    )
+    help = 'give an OpenAPI document, or a manifest, which starts with "mcpgen: 1"'
+    raise SpecError(*findings, Finding(Severity.ERROR, "not-openapi", message, root.place, help))
+
+
+def _first_paragraph(text: str) -> str:
+    """Return the first paragraph that is not a heading, cut at the end of a sentence if it is long."""
+    paragraphs = re.sub(r"(?m)^#.*", "", text).strip().split("\n\n")
+    if len(paragraphs[0]) <= _MAX_SUMMARY:
+        return paragraphs[0]
+    sentences, end, _ = paragraphs[0][:_MAX_SUMMARY].rpartition(". ")
+    return sentences + end.strip()
+
+
+def _tool_description(entry: Entry, body: BodyArguments) -> str:
+    origin = entry.origin
+    for owner in (origin.operation, origin.path_item):
+        if text := join_paragraphs(plain_text(owner["summary"].value), plain_text(owner["description"].value)):
+            break
+    else:
+        text = f"{origin.method} {origin.path}"
+    # A body description of a few words is only a label.
+    text = join_paragraphs(text, body.description) if body.description.count(" ") >= 8 else text
+    if rules := " and ".join(msgspec.json.encode(each).decode() for each in body.rules):
+        return f"{text}\n\nThe arguments that form the body must together fit {rules}"
+    return text

@@ -1,4 +1,4 @@
-"""Tells media types apart, and chooses among those that an operation offers."""
+"""Classifies media types, and ranks those that an operation declares."""
 
 import re
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from ..runtime.upstream.encoding.styles import essence
 
 
 class Kind(IntEnum):
-    """In order of preference."""
+    """A family of media types, in order of preference."""
 
     JSON = 0
     ANY = 1
@@ -39,8 +39,8 @@ def kind_of(media_type: str) -> Kind:
     return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, essence(media_type))), Kind.BINARY)
 
 
-def ranked(media_types: Iterable[str]) -> list[str]:
-    """The well-formed ones, best first. Among equals the document's order holds."""
+def rank_media_types(media_types: Iterable[str]) -> list[str]:
+    """Return the well-formed media types, best first. Ties keep the document's order."""
     valid = filter(_MEDIA_TYPE.fullmatch, dict.fromkeys(each.strip() for each in media_types))
     return sorted(valid, key=_rank)
 
@@ -51,6 +51,6 @@ def _rank(media_type: str) -> tuple[Kind, bool, bool, bool]:
 
 
 def media_entries(content: Node) -> dict[str, Node]:
-    """The entries of a `content` map, best first. Raises BrokenRef."""
+    """Return the entries of a `content` map, best first. Raises BrokenRef."""
     offered = {key.strip(): node for key, node in content.items()}
-    return {key: offered[key].follow() for key in ranked(offered)}
+    return {key: offered[key].follow() for key in rank_media_types(offered)}

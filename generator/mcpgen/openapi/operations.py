@@ -1,4 +1,4 @@
-"""Decides which operations become tools."""
+"""Finds a document's operations, and selects among them with include and exclude filters."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,10 +9,10 @@ from ..diagnostics import Findings
 from ..loader.node import BrokenRef, Node
 from ..model import OperationSource
 from .names import tool_names
-from .values import string, strings, truth
+from .values import boolean, string, strings
 
 TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-"""What a method or a header's name is made of (RFC 9110, 5.6.2)."""
+"""The syntax of a method or a header name (RFC 9110, 5.6.2)."""
 
 _METHODS = frozenset({"get", "put", "post", "delete", "options", "head", "patch", "trace", "query"})
 _PATH_ITEM_KEYS = frozenset({"$ref", "summary", "description", "servers", "parameters", "additionalOperations"})
@@ -24,22 +24,26 @@ _PATH_WILDCARDS = {"/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 @dataclass(frozen=True)
 class Entry:
+    """An operation of the document, with its tool name, before lowering."""
+
     name: str
     """The tool's name, which does not depend on what is selected."""
     operation_id: str
     tags: tuple[str, ...]
     deprecated: bool
     origin: OperationSource
-    """Its method is in upper case, and its path is the key as the document spells it."""
+    """The operation in the document. Its method is in upper case, and its path is the key as written."""
 
 
 def find_entries(root: Node, findings: Findings) -> tuple[Entry, ...]:
-    """Every operation, sorted by name."""
+    """Return every operation of the document, sorted by tool name."""
     origins = list({(each.method, each.path): each for each in _origins(root, findings)}.values())
     ids = [string(origin.operation["operationId"]) for origin in origins]
     names = tool_names([(id_, origin.method, origin.path) for id_, origin in zip(ids, origins, strict=True)])
     entries = [
-        Entry(name, id_, tuple(strings(origin.operation["tags"])), truth(origin.operation["deprecated"].value), origin)
+        Entry(
+            name, id_, tuple(strings(origin.operation["tags"])), boolean(origin.operation["deprecated"].value), origin
+        )
         for name, id_, origin in zip(names, ids, origins, strict=True)
     ]
     return tuple(sorted(entries, key=lambda entry: entry.name))
@@ -64,7 +68,7 @@ def _path_origins(root: Node, path: str, node: Node, findings: Findings) -> Iter
 
 
 def _layers(node: Node, findings: Findings) -> list[Node]:
-    """What a mapping's `$ref` points at, then the mapping itself, whose own keys win."""
+    """Return the target of a mapping's `$ref`, if any, then the mapping itself, whose keys take precedence."""
     try:
         target = node.follow()
     except BrokenRef as error:
@@ -92,16 +96,16 @@ def _operations(item: Node, findings: Findings) -> Iterator[tuple[str, Node]]:
 
 @dataclass(frozen=True)
 class Target:
-    """What a filter is matched against: an operation, a tool, or a request of a handler."""
+    """The subject that a filter is matched against: an operation, a tool, or a handler's request."""
 
     names: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     method: str | None = None
-    """None where it is known only at run time, as is `path`."""
+    """The HTTP method, or None if it is known only at run time. The same goes for `path`."""
     path: str | None = None
     deprecated: bool = False
     note: str = ""
-    """Where the method comes from, if not from a request."""
+    """An explanation of the method, if it was not read from a request."""
 
     @classmethod
     def of(cls, entry: Entry) -> Self:
@@ -110,6 +114,7 @@ class Target:
 
     @property
     def summary(self) -> str:
+        """A clause for messages that says which request the target can send."""
         if self.note or (self.method and self.path):
             return self.note or f"it can send {self.method} {self.path}"
         return f"it can send a request whose {'path' if self.method else 'method'} is known only at run time"
@@ -117,13 +122,13 @@ class Target:
 
 @dataclass(frozen=True)
 class Filter:
-    """Globs, all of which must match. In a path `*` stays within a segment, and `**` does not."""
+    """A set of globs, all of which must match. In a path `*` stays within a segment, and `**` does not."""
 
     tag: str | None = None
     path: str | None = None
     method: str | None = None
     operation: str | None = None
-    """Matches the tool's name or the operationId."""
+    """A glob for the tool's name or the operationId."""
     deprecated: bool | None = None
 
     @classmethod
@@ -151,7 +156,7 @@ class Filter:
         return self.selects(Target.of(entry))
 
     def selects(self, target: Target, *, if_unknown: bool = False) -> bool:
-        """Whether every term matches. `if_unknown` is the answer for a method or a path that the target lacks."""
+        """Return whether every term matches. `if_unknown` is the result for a method or path that is None."""
         methods, paths = ([] if each is None else [each] for each in (target.method, target.path))
         return (
             self.deprecated in (None, target.deprecated)
@@ -174,7 +179,10 @@ def _any_match(
 
 @dataclass(frozen=True)
 class Selection:
-    """Admits what any `include` matches, or everything if there is none, unless an `exclude` matches it."""
+    """A set of include and exclude filters.
+
+    It selects what any `include` matches, or everything if there is none, unless an `exclude` matches it.
+    """
 
     include: Sequence[Filter] = ()
     exclude: Sequence[Filter] = ()
@@ -188,6 +196,6 @@ class Selection:
     def includes(self, target: Target) -> bool:
         return not self.include or any(each.selects(target) for each in self.include)
 
-    def idle(self, entries: Sequence[Entry]) -> Iterator[Filter]:
-        """The filters that match none of `entries`."""
+    def unmatched_filters(self, entries: Sequence[Entry]) -> Iterator[Filter]:
+        """Return the filters that match none of `entries`."""
         return (each for each in (*self.include, *self.exclude) if not any(map(each.matches, entries)))

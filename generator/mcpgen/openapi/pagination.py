@@ -1,4 +1,4 @@
-"""Reads from the spec how an operation pages. At run time, what a reply itself says outranks this."""
+"""Infers an operation's pagination from the document. At run time, the actual response takes precedence."""
 
 import json
 import re
@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from ..runtime.declarations import Operation, Paginate
 from ..runtime.paging import envelope
 from ..runtime.paging.page_arguments import OFFSET_NAME, PAGE_NAME, PageArguments, normalized, page_arguments
-from .merging import Shape, Shapes
-from .parameters import Declared
-from .responses import Success, lists_in
+from .merging import MergedSchema, SchemaMerger
+from .parameters import DeclaredParameter
+from .responses import SuccessResponses, list_properties
 
 _MAY_BE_OFFSETS = frozenset({"start", "first", "from"})
 _DESCRIBES_OFFSET = re.compile(r"offset|\bskip|first (result|item|record)|index", re.IGNORECASE)
@@ -19,28 +19,30 @@ _DESCRIBES_OTHER = re.compile(r"time|date|epoch|second|byte|cursor|\bid\b|primar
 _COLLECTION = re.compile(r"([^su]s|list|search|query|feed|history)(\.json)?/?$", re.IGNORECASE)
 
 
-def with_paging(operation: Operation, query: Mapping[str, Declared], success: Success, shapes: Shapes) -> Operation:
+def with_paging(
+    operation: Operation, query: Mapping[str, DeclaredParameter], success: SuccessResponses, merger: SchemaMerger
+) -> Operation:
     """Set `paginate` and `page_token`. `query` holds the parameter of each query argument."""
     if not operation.hints.read_only and operation.method != "POST":
         return operation
     arguments = page_arguments(operation)
     if not arguments.searches:
         return operation
-    reply = shapes.of(success.schema) if success.schema else None
+    reply = merger.merge(success.schema) if success.schema else None
     if reply is None or not (reply.properties or "array" in reply.types):
         is_json = "json" in (success.accept or "json") and operation.method != "HEAD"
         lists = arguments.positions or arguments.size or _COLLECTION.search(operation.path.partition("?")[0])
         return replace(operation, page_token=bool("link" in success.headers or (is_json and lists)))
 
-    members = dict(_members(reply, shapes))
+    members = dict(_members(reply, merger))
     links = [path for path, name in members.items() if envelope.NEXT_LINK.fullmatch(name)]
-    items = None if "array" in reply.types else _items(reply, shapes)
+    items = None if "array" in reply.types else _items_path(reply, merger)
     if items is None and "array" not in reply.types:
         return replace(operation, page_token=bool(links and not _is_record(reply)))
-    paginate = _paginate(arguments, members, links, "link" in success.headers)
-    paginate = paginate or _by_description(query, shapes)
+    paginate = _infer_pagination(arguments, members, links, "link" in success.headers)
+    paginate = paginate or _infer_from_query(query, merger)
     if paginate and _is_record(reply) and not (arguments.positions and len(members) > len(reply.properties)):
-        named = [name for name in members.values() if name != "next" and _tells_of_paging(name)]
+        named = [name for name in members.values() if name != "next" and _is_paging_field(name)]
         paginate = paginate if named else None
     # A bare array leaves only the Link header to name the next page, and specs seldom declare that.
     undeclared_link = items is None and bool(paginate or arguments.positions or arguments.size)
@@ -50,7 +52,10 @@ def with_paging(operation: Operation, query: Mapping[str, Declared], success: Su
     return replace(operation, paginate=paginate and replace(paginate, items=items), page_token=page_token)
 
 
-def _paginate(arguments: PageArguments, members: Mapping[str, str], links: list[str], header: bool) -> Paginate | None:
+def _infer_pagination(
+    arguments: PageArguments, members: Mapping[str, str], links: list[str], header: bool
+) -> Paginate | None:
+    """Choose the pagination style from the request's arguments and the response's fields and Link header."""
     cursor = arguments.cursor or arguments.after
     cursors = [
         path
@@ -71,15 +76,15 @@ def _paginate(arguments: PageArguments, members: Mapping[str, str], links: list[
     return None
 
 
-def _by_description(query: Mapping[str, Declared], shapes: Shapes) -> Paginate | None:
-    """Find a page number or offset inside an object, or one whose name alone could mean something else."""
+def _infer_from_query(query: Mapping[str, DeclaredParameter], merger: SchemaMerger) -> Paginate | None:
+    """Find a page number or offset inside an object parameter, or one that only its description identifies."""
     for key, parameter in query.items():
-        shape = shapes.of(parameter.schema)
-        if normalized(parameter.name) in _MAY_BE_OFFSETS and "integer" in shape.types:
-            text = f"{parameter.node['description'].value or ''} {shape.values.get('description', '')}"
+        merged = merger.merge(parameter.schema)
+        if normalized(parameter.name) in _MAY_BE_OFFSETS and "integer" in merged.types:
+            text = f"{parameter.node['description'].value or ''} {merged.values.get('description', '')}"
             if _DESCRIBES_OFFSET.search(text) and not _DESCRIBES_OTHER.search(text):
                 return Paginate(kind="offset", argument=key)
-        for member in shape.properties:
+        for member in merged.properties:
             name = normalized(member)
             if PAGE_NAME.fullmatch(name) or (name == "number" and parameter.name == "page"):
                 return Paginate(kind="page", argument=key, member=member)
@@ -88,34 +93,34 @@ def _by_description(query: Mapping[str, Declared], shapes: Shapes) -> Paginate |
     return None
 
 
-def _items(reply: Shape, shapes: Shapes) -> str | None:
-    """Give the JMESPath of the reply's list, where only one member can be it."""
-    arrays = [name for name, nodes in reply.properties.items() if "array" in shapes.of(*nodes).types]
+def _items_path(reply: MergedSchema, merger: SchemaMerger) -> str | None:
+    """Return the JMESPath of the response's list of items, if there is exactly one candidate."""
+    arrays = [name for name, nodes in reply.properties.items() if "array" in merger.merge(*nodes).types]
     arrays = [name for name in arrays if normalized(name) not in envelope.NOT_ITEMS]
     usual = [name for name in arrays if normalized(name) in envelope.ITEMS]
-    of_objects = [name for name in lists_in(reply, shapes) if name in arrays] if arrays else []
+    of_objects = [name for name in list_properties(reply, merger) if name in arrays] if arrays else []
     found = next((each for each in (usual, of_objects, arrays) if each), [])
-    return _step(found[0]) if len(found) == 1 else None
+    return _jmespath_key(found[0]) if len(found) == 1 else None
 
 
-def _members(reply: Shape, shapes: Shapes) -> Iterator[tuple[str, str]]:
-    """Give the JMESPath and normalized name of each member of a reply, and of its objects of metadata."""
+def _members(reply: MergedSchema, merger: SchemaMerger) -> Iterator[tuple[str, str]]:
+    """Yield the JMESPath and normalized name of each field of a response, and of its metadata objects."""
     for name, nodes in reply.properties.items():
-        yield _step(name), normalized(name)
+        yield _jmespath_key(name), normalized(name)
         if envelope.METADATA.fullmatch(normalized(name)):
-            for inner in shapes.of(*nodes).properties:
-                if normalized(name) in ("pagination", "paging") or _tells_of_paging(normalized(inner)):
-                    yield f"{_step(name)}.{_step(inner)}", normalized(inner)
+            for inner in merger.merge(*nodes).properties:
+                if normalized(name) in ("pagination", "paging") or _is_paging_field(normalized(inner)):
+                    yield f"{_jmespath_key(name)}.{_jmespath_key(inner)}", normalized(inner)
 
 
-def _tells_of_paging(name: str) -> bool:
+def _is_paging_field(name: str) -> bool:
     patterns = (envelope.NEXT_LINK, envelope.NEXT_CURSOR, PAGE_NAME, OFFSET_NAME)
     return name in (*envelope.MORE, "continue", "number") or any(each.fullmatch(name) for each in patterns)
 
 
-def _is_record(reply: Shape) -> bool:
+def _is_record(reply: MergedSchema) -> bool:
     return not envelope.IDENTIFIERS.isdisjoint(map(normalized, reply.properties))
 
 
-def _step(name: str) -> str:
+def _jmespath_key(name: str) -> str:
     return name if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) else json.dumps(name, ensure_ascii=False)

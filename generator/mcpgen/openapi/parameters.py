@@ -1,4 +1,4 @@
-"""Keeps `x-mcp-header` on the arguments where MCP allows it. Clients drop a tool that has it anywhere else."""
+"""Parses an operation's path template and parameters, and converts the parameters to tool arguments."""
 
 import re
 from collections import Counter
@@ -30,16 +30,18 @@ from ..runtime.upstream.encoding.styles import DELIMITERS
 from .constraints import short_examples
 from .media import media_entries
 from .operations import TOKEN
-from .prose import joined, prose
-from .schemas import Schemas
-from .values import Uncallable, string, truth, types_of
+from .prose import join_paragraphs, plain_text
+from .schemas import SchemaConverter
+from .values import UncallableOperation, boolean, string, types_of
 
 _BRACES = r"\{((?:[^{}]|\{[0-9,]*\})*)\}"
 _PLACEHOLDER = re.compile(_BRACES)
 _QUERY_TEMPLATE = re.compile(r"\{[?&]([^{}]*)\}")
 _PARTS = re.compile(r"(?P<path>(?:\{[^{}]*\}|[^?#])*)(?:\?(?P<query>[^#]*))?(?:#.*)?", re.DOTALL)
 # {+path} and {path*} are RFC 6570's, {proxy+} is Amazon's, {name=a/*} Google's; {*path} and {id:\d+} are routers'.
-_DECORATED = re.compile(r"\s*(?P<before>\+|\*{0,2})(?P<name>[^:=]*?)(?P<after>[+*?]?|\.\.\.)(?P<rule>[:=].*)?\s*")
+_PLACEHOLDER_PARTS = re.compile(
+    r"\s*(?P<before>\+|\*{0,2})(?P<name>[^:=]*?)(?P<after>[+*?]?|\.\.\.)(?P<rule>[:=].*)?\s*"
+)
 _MANY_SEGMENTS = re.compile(r"=.*(/|\*\*).*|:\s*(path|\.[*+])")
 
 _CLASSES: dict[str, type[Parameter]] = {
@@ -54,29 +56,80 @@ _STYLES: dict[str, tuple[Style, ...]] = {
     "header": ("simple",),
     "cookie": ("form", "cookie"),
 }
-"""The default comes first."""
+"""The styles allowed in each location, with the default first."""
 _DELIMITED: dict[str, Style] = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
 _SET_BY_CLIENT = frozenset(
     {"accept", "accept-encoding", "connection", "content-length", "content-type", "host", "transfer-encoding"}
 )
+_MCP_HEADER_TYPES = ({"string"}, {"integer"}, {"boolean"})
 
-_TYPES = ({"string"}, {"integer"}, {"boolean"})
+
+class DeclaredParameter(Struct, frozen=True):
+    """A parameter as the document declares it."""
+
+    name: str
+    location: str
+    node: Node
+    """The Parameter Object, or a plain string schema for a placeholder that the document does not declare."""
+    required: bool = False
+    spans_segments: bool = False
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return parameter_key(self.location, self.name)
+
+    @property
+    def in_body(self) -> bool:
+        return self.location in ("body", "formData")
+
+    @property
+    def schema(self) -> Node:
+        """The parameter's schema. Swagger 2.0 puts its keywords on the parameter itself."""
+        if content := _content(self.node):
+            return content[1]["schema"]
+        return self.node["schema"] if isinstance(self.node["schema"].value, dict) else self.node
+
+
+def parameter_key(location: str, name: str) -> tuple[str, str]:
+    """Return the key that identifies a parameter. Header names are case-insensitive."""
+    return location, name.lower() if location == "header" else name
+
+
+def _content(parameter: Node) -> tuple[str, Node] | None:
+    return next(iter(media_entries(parameter["content"]).items()), None) if "content" in parameter else None
+
+
+def collect_parameters(origin: OperationSource, findings: Findings) -> tuple[str, list[DeclaredParameter]]:
+    """Return an operation's path template and all its parameters, including those of its path item."""
+    own = _read_parameters(origin.operation, origin, findings)
+    # A body's name is never sent, so an operation's body replaces its path's whatever they are called.
+    has_body = any(location == "body" for location, _ in own)
+    shared = _read_parameters(origin.path_item, origin, findings)
+    found = {key: each for key, each in shared.items() if not (has_body and each.location == "body")} | own
+    in_path = [name for location, name in found if location == "path"]
+    template = _parse_path(origin.path, in_path, origin.operation.place, findings)
+    fixed = _match_query(template, found, origin)
+    others = [each for each in found.values() if each.location != "path"]
+    path = f"{template.path}?{'&'.join(fixed)}" if fixed else template.path
+    return path, [*_match_path(template, found, origin, findings), *others]
 
 
 @dataclass(frozen=True)
-class Route:
+class _PathTemplate:
+    """A parsed key of `paths`."""
+
     path: str
-    """With plain `{name}` placeholders."""
+    """The path, with plain `{name}` placeholders."""
     placeholders: dict[str, bool]
     """For each name, whether its value may span segments."""
     fixed: tuple[str, ...]
-    """The pairs of a query string in the key."""
+    """The constant `name=value` pairs of the key's query string."""
     query: dict[str, str]
     """The placeholder of each query parameter that the key holds."""
 
 
-def read_route(key: str, declared: Collection[str], place: Place, findings: Findings) -> Route:
-    """`declared` holds the names of the path parameters."""
+def _parse_path(key: str, declared: Collection[str], place: Place, findings: Findings) -> _PathTemplate:
+    """Parse a key of `paths`. `declared` holds the names of the path parameters. Raises UncallableOperation."""
     query = {name.rstrip("*"): name.rstrip("*") for names in _QUERY_TEMPLATE.findall(key) for name in names.split(",")}
     parts = _PARTS.fullmatch(re.sub(r"\{(\{[^{}]*\})\}", r"\1", _QUERY_TEMPLATE.sub("", key.strip())))
     assert parts
@@ -90,91 +143,51 @@ def read_route(key: str, declared: Collection[str], place: Place, findings: Find
 
     placeholders: dict[str, bool] = {}
 
-    def plain(match: re.Match[str]) -> str:
-        name, spans = _undecorated(match[1], declared)
+    def to_plain(match: re.Match[str]) -> str:
+        name, spans = _parse_placeholder(match[1], declared)
         placeholders[name] = spans
         return f"{{{name}}}"
 
-    path = _PLACEHOLDER.sub(plain, _with_braces(parts["path"], declared))
+    path = _PLACEHOLDER.sub(to_plain, _with_braces(parts["path"], declared))
     if "" in placeholders or re.search(r"[{}\x00-\x1f]", _PLACEHOLDER.sub("", path) + "".join(fixed)):
-        raise Uncallable(place, "bad-path", "the path has a stray brace or a control character", "correct the path")
+        raise UncallableOperation(
+            place, "bad-path", "the path has a stray brace or a control character", "correct the path"
+        )
     if re.match(r"[a-z]+://", path):
-        raise Uncallable(place, "bad-path", "the path is a whole URL", "move its host to the operation's servers")
+        raise UncallableOperation(
+            place, "bad-path", "the path is a whole URL", "move its host to the operation's servers"
+        )
     path = path if path.startswith("/") else f"/{path}"
     if query or path != re.split("[?#]", key)[0]:
-        findings.repaired(place, "odd-path", f"this is no plain path; it is read as {path}", "write it that way")
-    return Route(path, placeholders, tuple(fixed), query)
+        findings.repaired(place, "odd-path", f"this is not a plain path; treating it as {path}", "write it that way")
+    return _PathTemplate(path, placeholders, tuple(fixed), query)
 
 
 def _with_braces(path: str, declared: Collection[str]) -> str:
-    """Respell `:id` and `<int:id>` where a parameter of that name has no other place."""
+    """Rewrite `:id` and `<int:id>` as `{id}`, if that parameter is declared and has no other placeholder."""
 
-    def respelled(match: re.Match[str]) -> str:
+    def to_braces(match: re.Match[str]) -> str:
         name = match[1] or match[2]
         return f"{{{name}}}" if name in declared and f"{{{name}}}" not in path else match[0]
 
-    return re.sub(r"(?<=/):(\w+)|<(?:\w+:)?(\w+)>", respelled, path)
+    return re.sub(r"(?<=/):(\w+)|<(?:\w+:)?(\w+)>", to_braces, path)
 
 
-def _undecorated(text: str, declared: Collection[str]) -> tuple[str, bool]:
-    parts = _DECORATED.fullmatch(text)
+def _parse_placeholder(text: str, declared: Collection[str]) -> tuple[str, bool]:
+    """Return a placeholder's parameter name, and whether its value may span segments."""
+    parts = _PLACEHOLDER_PARTS.fullmatch(text)
     if not parts or (text in declared and not text.endswith("+")):
         return text, False
     spans = parts["before"] or parts["after"] not in ("", "?") or _MANY_SEGMENTS.fullmatch(parts["rule"] or "")
     return text if text in declared else parts["name"], bool(spans)
 
 
-class Declared(Struct, frozen=True):
-    name: str
-    location: str
-    node: Node
-    """Empty for a placeholder that the document does not declare."""
-    required: bool = False
-    spans_segments: bool = False
-
-    @property
-    def key(self) -> tuple[str, str]:
-        return identity(self.location, self.name)
-
-    @property
-    def in_body(self) -> bool:
-        return self.location in ("body", "formData")
-
-    @property
-    def schema(self) -> Node:
-        """Swagger 2.0 writes the schema's keywords on the parameter itself."""
-        if content := _content(self.node):
-            return content[1]["schema"]
-        return self.node["schema"] if isinstance(self.node["schema"].value, dict) else self.node
-
-
-def identity(location: str, name: str) -> tuple[str, str]:
-    return location, name.lower() if location == "header" else name
-
-
-def _content(parameter: Node) -> tuple[str, Node] | None:
-    return next(iter(media_entries(parameter["content"]).items()), None) if "content" in parameter else None
-
-
-def collect(origin: OperationSource, findings: Findings) -> tuple[str, list[Declared]]:
-    """The path to call, and the parameters that fill it and the rest of the request."""
-    own = _declared_by(origin.operation, origin, findings)
-    # A body's name is never sent, so an operation's body replaces its path's whatever they are called.
-    has_body = any(location == "body" for location, _ in own)
-    shared = _declared_by(origin.path_item, origin, findings)
-    found = {key: each for key, each in shared.items() if not (has_body and each.location == "body")} | own
-    in_path = [name for location, name in found if location == "path"]
-    route = read_route(origin.path, in_path, origin.operation.place, findings)
-    fixed = _fit_query(route, found, origin)
-    others = [each for each in found.values() if each.location != "path"]
-    path = f"{route.path}?{'&'.join(fixed)}" if fixed else route.path
-    return path, [*_fit_path(route, found, origin, findings), *others]
-
-
-def _declared_by(owner: Node, origin: OperationSource, findings: Findings) -> dict[tuple[str, str], Declared]:
-    found: dict[tuple[str, str], Declared] = {}
-    for node in _listed(owner["parameters"]):
-        if declared := _declared(node, origin, findings):
+def _read_parameters(
+    owner: Node, origin: OperationSource, findings: Findings
+) -> dict[tuple[str, str], DeclaredParameter]:
+    found: dict[tuple[str, str], DeclaredParameter] = {}
+    for node in _parameter_nodes(owner["parameters"]):
+        if declared := _read_parameter(node, origin, findings):
             if declared.key in found:
                 message = f'"{declared.name}" is declared twice; the last one is used'
                 findings.repaired(node.place, "duplicate-parameter", message, "remove one")
@@ -182,18 +195,22 @@ def _declared_by(owner: Node, origin: OperationSource, findings: Findings) -> di
     return found
 
 
-def _listed(node: Node) -> list[Node]:
+def _parameter_nodes(node: Node) -> list[Node]:
     node = node.follow()
     if not node.value or isinstance(node.value, list):
         return [each.follow() for each in node.elements() if each.value]
     if "in" in node:
         return [node]
-    raise Uncallable(node.place, "bad-parameter", '"parameters" is not a list', "list the parameters")
+    raise UncallableOperation(node.place, "bad-parameter", '"parameters" is not a list', "list the parameters")
 
 
-def _declared(node: Node, origin: OperationSource, findings: Findings) -> Declared | None:
+def _read_parameter(node: Node, origin: OperationSource, findings: Findings) -> DeclaredParameter | None:
+    """Read one Parameter Object, or return None if it is ignored.
+
+    Raises UncallableOperation if it is invalid but required.
+    """
     name, written = string(node["name"]), string(node["in"])
-    location, required = _LOCATIONS.get(written.lower()), truth(node["required"].value)
+    location, required = _LOCATIONS.get(written.lower()), boolean(node["required"].value)
     if name and not written:
         location = "path" if f"{{{name}}}" in origin.path else "query"
         findings.repaired(node.place, "bad-parameter", f'"{name}" has no "in"; it goes in the {location}', 'add "in"')
@@ -201,30 +218,36 @@ def _declared(node: Node, origin: OperationSource, findings: Findings) -> Declar
         cause = f'"{name}" cannot be the name of a {location}'
     elif location == "header" and name.lower() in _SET_BY_CLIENT:
         # Only OpenAPI 3 ignores an Accept parameter. Without the argument, "produces" gives the header.
-        return Declared(name, location, node) if name.lower() == "accept" and "swagger" in origin.root else None
+        return (
+            DeclaredParameter(name, location, node) if name.lower() == "accept" and "swagger" in origin.root else None
+        )
     elif location and (name or location in ("body", "querystring")):
-        return Declared(name or location, location, node, required or location == "path")
+        return DeclaredParameter(name or location, location, node, required or location == "path")
     else:
-        cause = f'"{written}" is no place for a parameter' if name else "a parameter has no name"
+        cause = f'"{written}" is not a parameter location' if name else "a parameter has no name"
     if required:
-        raise Uncallable(node.place, "bad-parameter", cause, 'correct its "name" and "in"')
+        raise UncallableOperation(node.place, "bad-parameter", cause, 'correct its "name" and "in"')
     findings.repaired(node.place, "bad-parameter", f"{cause}; it is left out", 'correct its "name" and "in"')
     return None
 
 
-def _undeclared(name: str, location: str, origin: OperationSource) -> Declared:
+def _implicit_parameter(name: str, location: str, origin: OperationSource) -> DeclaredParameter:
     node = Node({"type": "string"}, origin.operation.document, (*origin.operation.steps, "parameters", name))
-    return Declared(name, location, node, required=location == "path")
+    return DeclaredParameter(name, location, node, required=location == "path")
 
 
-def _fit_query(route: Route, found: dict[tuple[str, str], Declared], origin: OperationSource) -> list[str]:
-    """Leave each name of the key's query string either a parameter or a fixed pair, and give the pairs."""
-    for name, placeholder in route.query.items():
-        misplaced = None if placeholder in route.placeholders else found.pop(("path", placeholder), None)
+def _match_query(
+    template: _PathTemplate, found: dict[tuple[str, str], DeclaredParameter], origin: OperationSource
+) -> list[str]:
+    """Add the parameters in the path's query string to `found`, and return the pairs that are constant."""
+    for name, placeholder in template.query.items():
+        misplaced = None if placeholder in template.placeholders else found.pop(("path", placeholder), None)
         declared = found.get(("query", name)) or misplaced or found.pop(("query", placeholder), None)
-        found["query", name] = replace(declared or _undeclared(name, "query", origin), name=name, location="query")
+        found["query", name] = replace(
+            declared or _implicit_parameter(name, "query", origin), name=name, location="query"
+        )
     fixed = []
-    for pair in route.fixed:
+    for pair in template.fixed:
         key = ("query", pair.partition("=")[0])
         if key not in found or not (found[key].required or pair.endswith("=")):
             found.pop(key, None)
@@ -232,33 +255,40 @@ def _fit_query(route: Route, found: dict[tuple[str, str], Declared], origin: Ope
     return fixed
 
 
-def _fit_path(
-    route: Route, found: dict[tuple[str, str], Declared], origin: OperationSource, findings: Findings
-) -> list[Declared]:
-    spare = [each for each in found.values() if each.location == "path" and each.name not in route.placeholders]
-    missing = [name for name in route.placeholders if ("path", name) not in found]
-    fitted = []
-    for name, spans in route.placeholders.items():
+def _match_path(
+    template: _PathTemplate,
+    found: dict[tuple[str, str], DeclaredParameter],
+    origin: OperationSource,
+    findings: Findings,
+) -> list[DeclaredParameter]:
+    """Return a path parameter for each placeholder, and report those that are missing or unused."""
+    unused = [each for each in found.values() if each.location == "path" and each.name not in template.placeholders]
+    missing = [name for name in template.placeholders if ("path", name) not in found]
+    matched = []
+    for name, spans in template.placeholders.items():
         declared = found.get(("path", name))
         if declared is None:
-            alike = [each for each in spare if squash(each.name) == squash(name) or len(spare) == len(missing) == 1]
-            declared = alike[0] if alike else _undeclared(name, "path", origin)
-            spare = [each for each in spare if each is not declared]
-            outcome = f'"{declared.name}" is taken to mean it' if alike else "it takes any string"
+            similar = [each for each in unused if squash(each.name) == squash(name) or len(unused) == len(missing) == 1]
+            declared = similar[0] if similar else _implicit_parameter(name, "path", origin)
+            unused = [each for each in unused if each is not declared]
+            outcome = f'using "{declared.name}" for it' if similar else "it accepts any string"
             message = f"no path parameter is declared for {{{name}}}; {outcome}"
             findings.repaired(origin.operation.place, "undeclared-placeholder", message, f'declare "{name}"')
-        elif not truth(declared.node["required"].value):
-            message = f'path parameter "{name}" is not marked required; it is all the same'
+        elif not boolean(declared.node["required"].value):
+            message = f'path parameter "{name}" is not marked required; treating it as required'
             findings.repaired(declared.node.place, "optional-path-parameter", message, 'add "required: true"')
-        fitted.append(replace(declared, name=name, spans_segments=spans))
-    for each in spare:
+        matched.append(replace(declared, name=name, spans_segments=spans))
+    for each in unused:
         message = f'path parameter "{each.name}" is not in the path; it is left out'
         help = f"remove it, or add {{{each.name}}} to the path"
         findings.repaired(each.node["name"].place, "unused-path-parameter", message, help)
-    return fitted
+    return matched
 
 
-def lower_parameter(declared: Declared, argument: str, origin: OperationSource, findings: Findings) -> Parameter:
+def _lower_parameter(
+    declared: DeclaredParameter, argument: str, origin: OperationSource, findings: Findings
+) -> Parameter:
+    """Build the runtime Parameter that serializes `argument`."""
     node, options = declared.node, dict[str, Any]()
     if content := _content(node):
         options["media_type"] = content[0]
@@ -275,11 +305,11 @@ def lower_parameter(declared: Declared, argument: str, origin: OperationSource, 
 
 
 def styled_field(name: str, encoding: Node, findings: Findings) -> Field | None:
-    """None where the `encoding` entry asks for no style."""
+    """Build a form Field from an `encoding` entry. Returns None if the entry sets no style."""
     if not any(key in encoding for key in ("style", "explode", "allowReserved")):
         return None
     style, explode = serialization(encoding, "formData", findings)
-    return Field(name, style=style, explode=explode, allow_reserved=truth(encoding["allowReserved"].value))
+    return Field(name, style=style, explode=explode, allow_reserved=boolean(encoding["allowReserved"].value))
 
 
 def _inner_delimiters(items: Node) -> str:
@@ -290,102 +320,110 @@ def _inner_delimiters(items: Node) -> str:
     return delimiters
 
 
-def _allows_reserved(declared: Declared, origin: OperationSource, findings: Findings) -> bool:
+def _allows_reserved(declared: DeclaredParameter, origin: OperationSource, findings: Findings) -> bool:
     if declared.location == "header":
         return False
-    if declared.spans_segments or truth(declared.node["x-ms-skip-url-encoding"].value):
+    if declared.spans_segments or boolean(declared.node["x-ms-skip-url-encoding"].value):
         return True
     flag = declared.node["allowReserved"]
-    if truth(flag.value) and declared.location != "query" and not string(origin.root["openapi"]).startswith("3.2"):
+    if boolean(flag.value) and declared.location != "query" and not string(origin.root["openapi"]).startswith("3.2"):
         message = "before OpenAPI 3.2, allowReserved applies only in the query; this value is percent-encoded"
         help = f"for a value that holds slashes, write {{+{declared.name}}} in the path"
         findings.warning(flag.place, "ignored-allow-reserved", message, help if declared.location == "path" else "")
         return False
-    return truth(flag.value)
+    return boolean(flag.value)
 
 
 def serialization(node: Node, location: str, findings: Findings) -> tuple[Style, bool]:
-    """The style and explode of a parameter or an `encoding` entry."""
+    """Return the `style` and `explode` of a parameter or an `encoding` entry."""
     styles, written = _STYLES[location], string(node["style"])
     if not written and "explode" not in node and ("collectionFormat" in node or node["type"].value == "array"):
         collection = string(node["collectionFormat"])
         return _DELIMITED.get(collection, styles[0]), collection in ("multi", "brackets") and styles[0] == "form"
     style = next((each for each in styles if each.lower() == written.lower()), styles[0])
     if written and style.lower() != written.lower():
-        message = f'"{written}" is not a style for this place; "{style}" is used'
+        message = f'"{written}" is not a valid style in this location; "{style}" is used'
         findings.repaired(node["style"].place, "bad-style", message, f"use one of {', '.join(styles)}")
     # A query parameter said to be "simple" is meant to be joined by commas.
     exploded = style in ("form", "cookie", "deepObject") and written != "simple"
-    return style, truth(node["explode"].value, default=exploded)
+    return style, boolean(node["explode"].value, default=exploded)
 
 
-def argument_schema(declared: Declared, schemas: Schemas) -> Schema:
+def argument_schema(declared: DeclaredParameter, schemas: SchemaConverter) -> Schema:
+    """Return a parameter's JSON Schema, with the parameter's own description, example and deprecation."""
     node = declared.node
     schema = dict(schemas.convert(declared.schema))
     inner = schema.pop("description", "")
     inner = "" if squash(inner) == squash(declared.name) else inner
-    if description := joined(prose(node["description"].value), inner):
+    if description := join_paragraphs(plain_text(node["description"].value), inner):
         schema["description"] = description
     examples = [node["example"], node["x-example"], *(each["value"] for _, each in node["examples"].items())]
     shown = short_examples([each.value for each in examples if each.value is not None], types_of(schema))
     if shown and "enum" not in schema:
         schema["examples"] = shown
-    if truth(node["deprecated"].value):
+    if boolean(node["deprecated"].value):
         schema["deprecated"] = True
     return schema
 
 
-def mirror_mark(declared: Declared, schemas: Schemas) -> Node:
-    """`x-mcp-header` may stand on the parameter or on its schema."""
-    return declared.node[MIRROR] if MIRROR in declared.node else schemas.shapes.of(declared.schema)[MIRROR]
+def _mcp_header(declared: DeclaredParameter, schemas: SchemaConverter) -> Node:
+    """Return the `x-mcp-header` node of a parameter, or else of its schema."""
+    return declared.node[MIRROR] if MIRROR in declared.node else schemas.merger.merge(declared.schema)[MIRROR]
 
 
 class Argument(NamedTuple):
+    """A tool argument that was lowered from a parameter."""
+
     schema: Schema
-    mark: Node
-    """Its `x-mcp-header`, which is empty for most."""
+    mcp_header: Node
+    """The `x-mcp-header` node, which is usually empty."""
     parameter: Parameter
 
 
-class Arguments:
-    """Generated documents repeat the same filters in hundreds of operations."""
+class ParameterConverter:
+    """A converter of parameters to arguments. It caches, as generated documents repeat parameters hundreds of times."""
 
-    def __init__(self, schemas: Schemas, findings: Findings) -> None:
+    def __init__(self, schemas: SchemaConverter, findings: Findings) -> None:
         self._schemas = schemas
         self._findings = findings
-        self._shared: dict[tuple[object, ...], Argument | None] = {}
-        """None where the place matters: to a finding, a `$ref` or the name of a definition."""
+        self._cache: dict[tuple[object, ...], Argument | None] = {}
+        """The cached arguments. None if the location affects a finding, a `$ref` or a definition's name."""
 
-    def lower(self, declared: Declared, name: str, origin: OperationSource) -> Argument:
+    def lower(self, declared: DeclaredParameter, name: str, origin: OperationSource) -> Argument:
         written = msgspec.json.encode(declared.node.value)
         key = (written, name, declared.name, declared.location, declared.spans_segments)
-        if shared := self._shared.get(key):
-            return shared
+        if cached := self._cache.get(key):
+            return cached
         before = self._findings.count
         argument = Argument(
             argument_schema(declared, self._schemas),
-            mirror_mark(declared, self._schemas),
-            lower_parameter(declared, name, origin, self._findings),
+            _mcp_header(declared, self._schemas),
+            _lower_parameter(declared, name, origin, self._findings),
         )
-        refers = b'"$ref"' in written + msgspec.json.encode(argument.schema)
-        placed = refers or argument.mark.value is not None or self._findings.count > before
-        self._shared.setdefault(key, None if placed else argument)
+        has_ref = b'"$ref"' in written + msgspec.json.encode(argument.schema)
+        depends_on_location = has_ref or argument.mcp_header.value is not None or self._findings.count > before
+        self._cache.setdefault(key, None if depends_on_location else argument)
         return argument
 
 
-def with_mirrors(properties: dict[str, Schema], marks: Mapping[str, Node], findings: Findings) -> dict[str, Schema]:
-    """`marks` holds each argument's `x-mcp-header`, which is empty for most."""
-    marked = {name: node for name, node in marks.items() if node.value is not None}
-    uses = Counter(str(node.value).lower() for node in marked.values())
+def with_mcp_headers(
+    properties: dict[str, Schema], mcp_headers: Mapping[str, Node], findings: Findings
+) -> dict[str, Schema]:
+    """Add each argument's `x-mcp-header` to its schema, if MCP allows it there.
+
+    Clients drop a tool that has an invalid one, so those are reported and ignored.
+    """
+    present = {name: node for name, node in mcp_headers.items() if node.value is not None}
+    uses = Counter(str(node.value).lower() for node in present.values())
     mirrored = {}
-    for name, node in marked.items():
+    for name, node in present.items():
         types = set(types_of(properties[name])) - {"null"}
         if not isinstance(node.value, str) or not TOKEN.fullmatch(node.value):
-            cause = "is not a header's name"
+            cause = "is not a valid header name"
         elif uses[node.value.lower()] > 1:
             cause = "is given to several arguments"
-        elif types not in _TYPES:
-            cause = "stands on an argument that is no string, integer or boolean"
+        elif types not in _MCP_HEADER_TYPES:
+            cause = "is on an argument that is not a string, integer or boolean"
         else:
             mirrored[name] = properties[name] | {"type": types.pop(), MIRROR: node.value}
             continue

@@ -1,4 +1,4 @@
-"""Turns a document's descriptions into plain text for a model."""
+"""Converts a document's descriptions to plain text for a model."""
 
 import html
 import re
@@ -31,31 +31,31 @@ _WORD = re.compile(r"\w+")
 _BLANK_LINES = re.compile(r"\n{3,}")
 
 
-def prose(value: object) -> str:
-    """Markdown and code spans stay as they are, as does a `<placeholder>` that is no HTML."""
-    return _cleaned(value) if isinstance(value, str) else ""
+def plain_text(value: object) -> str:
+    """Convert the HTML in a description to text. Markdown, code spans and a `<placeholder>` are kept."""
+    return _clean(value) if isinstance(value, str) else ""
 
 
 @lru_cache(maxsize=4096)
-def _cleaned(value: str) -> str:
+def _clean(value: str) -> str:
     if "<" in value or "&" in value or "![" in value:
         pieces = _CODE.split(value)
-        marked_up = any(map(_IS_HTML.search, pieces[::2]))
-        pieces[::2] = [_plain(piece, marked_up) for piece in pieces[::2]]
+        is_html = any(map(_IS_HTML.search, pieces[::2]))
+        pieces[::2] = [_strip_markup(piece, is_html) for piece in pieces[::2]]
         value = "".join(pieces)
     if "\n" in value:
         value = _BLANK_LINES.sub("\n\n", "\n".join(line.rstrip() for line in value.split("\n")))
     return value.strip()
 
 
-def _plain(text: str, marked_up: bool) -> str:
-    for pattern, replacement in _MARKUP if marked_up else ():
+def _strip_markup(text: str, is_html: bool) -> str:
+    for pattern, replacement in _MARKUP if is_html else ():
         text = pattern.sub(replacement, text)
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), _IMAGE.sub("", text))
 
 
-def joined(*texts: str) -> str:
-    """The texts as paragraphs, without one that another starts with."""
+def join_paragraphs(*texts: str) -> str:
+    """Join texts as paragraphs, dropping any that is a prefix of another."""
     kept: list[str] = []
     for text in filter(None, texts):
         if not any(_starts_with(other, text) for other in kept):

@@ -1,4 +1,4 @@
-"""Reads what an operation's successful responses look like."""
+"""Reads an operation's successful responses: their media types, schemas, value types and kinds of object."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -10,16 +10,16 @@ from ..diagnostics import Findings
 from ..loader.node import BrokenRef, Node
 from ..model import UNKNOWN, OperationSource, ValueType, union
 from ..runtime.text import IDENTIFIERS, kind, words
-from .media import Kind, kind_of, media_entries, ranked
-from .merging import Components, Shape, Shapes
+from .media import Kind, kind_of, media_entries, rank_media_types
+from .merging import Components, MergedSchema, SchemaMerger
 from .values import JSON_TYPES, strings
 
-_MOST_KINDS = 8
-_MOST_SCHEMAS = 80
-_DEEPEST = 2
+_MAX_KINDS = 8
+_MAX_SCHEMAS = 80
+_MAX_DEPTH = 2
 
 # Words that say how a thing is wrapped or shown, not what it is.
-_WRAPPING = frozenset(
+_WRAPPER_WORDS = frozenset(
     map(
         kind,
         words(
@@ -31,7 +31,7 @@ _WRAPPING = frozenset(
 )
 
 _MANY_FIELDS = 20
-_MORE_FIELDS = (
+_EXTRA_FIELD_KEYWORDS = (
     "patternProperties",
     "if",
     "dependentSchemas",
@@ -40,61 +40,24 @@ _MORE_FIELDS = (
 )
 
 
-def returned_kinds(reply: Node) -> tuple[str, ...]:
-    """One noun for each object with an id near the top of this schema, the outermost first."""
-    found: dict[str, str] = {}
-    waiting = deque([(reply, "", 0)])
-    for _ in range(_MOST_SCHEMAS):
-        if not waiting or len(found) == _MOST_KINDS:
-            break
-        node, noun, depth = waiting.popleft()
-        try:
-            schema = node.follow()
-        except BrokenRef:
-            continue
-        if schema is not node and schema.steps:
-            noun = _noun(str(schema.steps[-1])) or noun
-        if noun and _has_id(schema, noun):
-            found.setdefault(kind(noun), noun)
-        waiting.extend(_inner(schema, noun, depth))
-    return tuple(found.values())
-
-
-def _noun(name: str) -> str:
-    return next((word for word in reversed(words(name)) if word.isalpha() and kind(word) not in _WRAPPING), "")
-
-
-def _has_id(schema: Node, noun: str) -> bool:
-    properties = schema["properties"].value
-    own = {prefix + ending for ending in ("id", "uid", "uuid", "sid") for prefix in (noun, f"{noun}_")}
-    return isinstance(properties, dict) and any(key in IDENTIFIERS or key.lower() in own for key in properties)
-
-
-def _inner(schema: Node, noun: str, depth: int) -> Iterator[tuple[Node, str, int]]:
-    if "items" in schema:
-        yield schema["items"], noun, depth
-    for keyword in ("allOf", "anyOf", "oneOf"):
-        yield from ((member, noun, depth) for member in schema[keyword].elements())
-    if depth < _DEEPEST:
-        for name, each in schema["properties"].items():
-            if any(key in each for key in ("$ref", "properties", "items", "allOf", "anyOf", "oneOf")):
-                own = _noun(name)
-                yield each, own or noun, depth + bool(own)
-
-
 @dataclass(frozen=True)
-class Success:
+class SuccessResponses:
+    """A summary of an operation's successful responses."""
+
     accept: str | None
     schema: Node | None
-    """Of the first JSON reply."""
+    """The schema of the first JSON response."""
     headers: frozenset[str]
-    """In lower case."""
+    """The declared header names, in lower case."""
     schemas: tuple[Node, ...] = ()
-    """Of every JSON reply."""
+    """The schemas of all JSON responses."""
 
 
-def read_success(origin: OperationSource) -> Success:
-    """A flaw in a response costs nothing, since any reply gets through."""
+def read_success(origin: OperationSource) -> SuccessResponses:
+    """Read an operation's 2xx responses, or else its default one.
+
+    A broken `$ref` is ignored, because the server passes on any response.
+    """
     responses = dict(origin.operation["responses"].items())
     statuses = sorted(status for status in responses if status.startswith("2")) or ["default"] * (
         "default" in responses
@@ -114,8 +77,8 @@ def read_success(origin: OperationSource) -> Success:
             schemas += [media["schema"] for key, media in content.items() if _may_be_json(key)]
     schema = next((each for each in schemas if each.value), None)
     if schema and schema["type"].value == "file":
-        return Success(None, None, frozenset(headers))
-    return Success(_accept(ranked(offered or produces)), schema, frozenset(headers), tuple(schemas))
+        return SuccessResponses(None, None, frozenset(headers))
+    return SuccessResponses(_accept(rank_media_types(offered or produces)), schema, frozenset(headers), tuple(schemas))
 
 
 def _may_be_json(media_type: str) -> bool:
@@ -123,7 +86,7 @@ def _may_be_json(media_type: str) -> bool:
 
 
 def _accept(offered: list[str]) -> str | None:
-    """JSON alone where it is offered, since some APIs take the last or the first type of a list."""
+    """Return the Accept header: JSON alone if it is offered, as some APIs pick the first or last type of a list."""
     offered = [each for each in offered if "/problem+" not in each]
     concrete = [each for each in offered if "*" not in each]
     if concrete and kind_of(concrete[0]) is Kind.JSON:
@@ -133,88 +96,135 @@ def _accept(offered: list[str]) -> str | None:
     return ", ".join(offered)
 
 
+def returned_kinds(reply: Node) -> tuple[str, ...]:
+    """Return a noun for each object with an id near the top of a response schema, outermost first."""
+    found: dict[str, str] = {}
+    queue = deque([(reply, "", 0)])
+    for _ in range(_MAX_SCHEMAS):
+        if not queue or len(found) == _MAX_KINDS:
+            break
+        node, noun, depth = queue.popleft()
+        try:
+            schema = node.follow()
+        except BrokenRef:
+            continue
+        if schema is not node and schema.steps:
+            noun = _noun(str(schema.steps[-1])) or noun
+        if noun and _has_id(schema, noun):
+            found.setdefault(kind(noun), noun)
+        queue.extend(_subschemas(schema, noun, depth))
+    return tuple(found.values())
+
+
+def _noun(name: str) -> str:
+    return next((word for word in reversed(words(name)) if word.isalpha() and kind(word) not in _WRAPPER_WORDS), "")
+
+
+def _has_id(schema: Node, noun: str) -> bool:
+    properties = schema["properties"].value
+    own = {prefix + ending for ending in ("id", "uid", "uuid", "sid") for prefix in (noun, f"{noun}_")}
+    return isinstance(properties, dict) and any(key in IDENTIFIERS or key.lower() in own for key in properties)
+
+
+def _subschemas(schema: Node, noun: str, depth: int) -> Iterator[tuple[Node, str, int]]:
+    if "items" in schema:
+        yield schema["items"], noun, depth
+    for keyword in ("allOf", "anyOf", "oneOf"):
+        yield from ((member, noun, depth) for member in schema[keyword].elements())
+    if depth < _MAX_DEPTH:
+        for name, each in schema["properties"].items():
+            if any(key in each for key in ("$ref", "properties", "items", "allOf", "anyOf", "oneOf")):
+                own = _noun(name)
+                yield each, own or noun, depth + bool(own)
+
+
 class ReplyTypes:
-    """The types of documented replies. An object has the fields that it lists, unless its schema provides for more."""
+    """A converter of response schemas to ValueTypes.
+
+    An object has only the fields that it lists, unless its schema allows more.
+    """
 
     def __init__(self) -> None:
-        self._shapes: dict[object, Shapes] = {}
+        self._mergers: dict[object, SchemaMerger] = {}
 
     def of(self, origin: OperationSource) -> ValueType:
+        """Return the union of the types of an operation's successful JSON responses."""
         root = origin.root
-        if (shapes := self._shapes.get(id(root))) is None:
-            shapes = self._shapes[id(root)] = Shapes(root, Components(root), Findings())
-        return union([_value_type(shapes, "", each) for each in read_success(origin).schemas])
+        if (merger := self._mergers.get(id(root))) is None:
+            merger = self._mergers[id(root)] = SchemaMerger(root, Components(root), Findings())
+        return union([_value_type(merger, "", each) for each in read_success(origin).schemas])
 
 
-def _value_type(shapes: Shapes, path: str, *nodes: Node) -> ValueType:
-    shape = shapes.of(*nodes)
-    alternatives = list(_alternatives(shapes, shape, set()))
+def _value_type(merger: SchemaMerger, path: str, *nodes: Node) -> ValueType:
+    merged = merger.merge(*nodes)
+    alternatives = list(_alternatives(merger, merged, set()))
     # The alternatives of an object with fields often only say which of them are required.
-    alternatives = [each for each in alternatives if each.types or not (shape.types and each.required)]
-    own = [shape] if shape.properties or shape.items or not alternatives else []
-    value = union([_plain_type(shapes, path, each, shape.types) for each in (*own, *alternatives)])
+    alternatives = [each for each in alternatives if each.types or not (merged.types and each.required)]
+    own = [merged] if merged.properties or merged.items or not alternatives else []
+    value = union([_plain_type(merger, path, each, merged.types) for each in (*own, *alternatives)])
     return value if value.types else replace(value, path=path)
 
 
-def _alternatives(shapes: Shapes, shape: Shape, seen: set[object]) -> Iterator[Shape]:
-    for node in (each for group in shape.choices for each in group):
+def _alternatives(merger: SchemaMerger, merged: MergedSchema, seen: set[object]) -> Iterator[MergedSchema]:
+    for node in (each for group in merged.choices for each in group):
         if node.identity not in seen:
             seen.add(node.identity)
-            if (each := shapes.of(node)).properties or not each.choices:
+            if (each := merger.merge(node)).properties or not each.choices:
                 yield each
-            yield from _alternatives(shapes, each, seen)
+            yield from _alternatives(merger, each, seen)
 
 
-def _plain_type(shapes: Shapes, path: str, shape: Shape, inherited: list[str]) -> ValueType:
-    """The type of a schema without its alternatives."""
-    values, prefix = shape.values, f"{path}." if path else ""
+def _plain_type(merger: SchemaMerger, path: str, merged: MergedSchema, inherited: list[str]) -> ValueType:
+    """Return the type of a schema, ignoring its `anyOf` and `oneOf`."""
+    values, prefix = merged.values, f"{path}." if path else ""
     enum = [values["const"]] if "const" in values else values.get("enum")
     enum = enum if isinstance(enum, list) and enum else None
     implied = {JSON_TYPES[type(each)] for each in enum or () if each is not None and type(each) in JSON_TYPES}
     if (
-        not (types := {*(shape.types or inherited or implied), *["object"] * bool(shape.properties)})
-        or shape.incomplete
+        not (types := {*(merged.types or inherited or implied), *["object"] * bool(merged.properties)})
+        or merged.incomplete
     ):
         return UNKNOWN
-    fields = dict.fromkeys(shape.required if "object" in types else (), ()) | shape.properties
-    is_reference = shape.targets and shape.node.value == {"$ref": shape.node["$ref"].value}
+    fields = dict.fromkeys(merged.required if "object" in types else (), ()) | merged.properties
+    is_reference = merged.targets and merged.node.value == {"$ref": merged.node["$ref"].value}
     others = None
-    if isinstance(values.get("additionalProperties"), dict) and not shape.properties:
-        others = partial(_value_type, shapes, f"{prefix}*", shape["additionalProperties"])
-    elif "object" in types and _has_more_fields(shape):
+    if isinstance(values.get("additionalProperties"), dict) and not merged.properties:
+        others = partial(_value_type, merger, f"{prefix}*", merged["additionalProperties"])
+    elif "object" in types and _has_more_fields(merged):
         others = partial(ValueType)
     return ValueType(
         types=frozenset(types),
         fields={
-            name: cache(partial(_value_type, shapes, prefix + name, *nodes)) if nodes else UNKNOWN.itself
+            name: cache(partial(_value_type, merger, prefix + name, *nodes)) if nodes else UNKNOWN.itself
             for name, nodes in fields.items()
         },
         others=others,
-        item=partial(_value_type, shapes, f"{path}[]", *shape.items)
-        if shape.items and "prefixItems" not in values
+        item=partial(_value_type, merger, f"{path}[]", *merged.items)
+        if merged.items and "prefixItems" not in values
         else UNKNOWN.itself,
         enum=None if enum is None or values.get("x-extensible-enum") else tuple(enum),
         path=path,
-        schemas=frozenset({(shape.targets[0] if is_reference else shape.node).identity}),
+        schemas=frozenset({(merged.targets[0] if is_reference else merged.node).identity}),
     )
 
 
-def _has_more_fields(shape: Shape) -> bool:
-    values = shape.values
-    if not shape.properties or values.get("additionalProperties", False) is not False:
-        return not shape.is_empty_object
-    # A base with a discriminator stands for all the schemas that extend it.
-    base = shape.owners.get("discriminator")
-    if base and not shape.choices and all(name in base["properties"] for name in shape.properties):
+def _has_more_fields(merged: MergedSchema) -> bool:
+    values = merged.values
+    if not merged.properties or values.get("additionalProperties", False) is not False:
+        return not merged.is_empty_object
+    # A base with a discriminator represents all the schemas that extend it.
+    base = merged.owners.get("discriminator")
+    if base and not merged.choices and all(name in base["properties"] for name in merged.properties):
         return True
-    return any(values.get(keyword) for keyword in _MORE_FIELDS)
+    return any(values.get(keyword) for keyword in _EXTRA_FIELD_KEYWORDS)
 
 
-def lists_in(shape: Shape, shapes: Shapes) -> list[str]:
-    """The properties that hold an array of objects."""
-    inner = {name: shapes.of(*nodes) for name, nodes in shape.properties.items()}
-    return [name for name, each in inner.items() if "array" in each.types and not shapes.of(each["items"]).is_leaf]
+def list_properties(merged: MergedSchema, merger: SchemaMerger) -> list[str]:
+    """Return the names of the properties that hold an array of objects."""
+    inner = {name: merger.merge(*nodes) for name, nodes in merged.properties.items()}
+    return [name for name, each in inner.items() if "array" in each.types and not merger.merge(each["items"]).is_leaf]
 
 
-def is_large(shape: Shape, shapes: Shapes) -> bool:
-    return "array" in shape.types or len(shape.properties) >= _MANY_FIELDS or bool(lists_in(shape, shapes))
+def is_large(merged: MergedSchema, merger: SchemaMerger) -> bool:
+    """Return whether a response is an array, holds an array of objects, or has many fields."""
+    return "array" in merged.types or len(merged.properties) >= _MANY_FIELDS or bool(list_properties(merged, merger))

@@ -1,4 +1,4 @@
-"""Lowers security schemes and requirements, and finds the parameters that are really credentials."""
+"""Converts security schemes and requirements, and finds the parameters that are really credentials."""
 
 import re
 from collections import defaultdict
@@ -11,10 +11,10 @@ from ..diagnostics import Findings
 from ..loader.node import Node
 from ..model import OperationSource
 from ..runtime.declarations import ApiKey, Basic, Bearer, OAuth, Scheme, Security, variable_suffix
-from .names import settle, with_digest
+from .names import assign_names, with_digest
 from .operations import TOKEN, Entry
-from .parameters import Declared, identity
-from .values import followed, string, strings
+from .parameters import DeclaredParameter, parameter_key
+from .values import follow_or_empty, string, strings
 
 _AUTHORIZATION = ("header", "authorization")
 _KEY_LOCATIONS: dict[str, Literal["header", "query", "cookie"]] = {
@@ -33,11 +33,11 @@ _PREFIX_PHRASES = tuple(
         r"\b(bearer) (?:<|&lt;|\{|\[|scheme)",
     )
 )
-"""How descriptions say that a word goes before the key: `prepended with "token"`, `"Bearer <key>"` and the like."""
+"""Phrases that give an API key's prefix in a description: `prepended with "token"`, `"Bearer <key>"` and the like."""
 
 
-class Credentials:
-    """Remembers which schemes and scopes the operations asked for."""
+class SecurityConverter:
+    """A converter of security schemes and requirements, which records the schemes and scopes in use."""
 
     def __init__(self, root: Node, entries: Sequence[Entry], findings: Findings) -> None:
         self._findings = findings
@@ -48,57 +48,61 @@ class Credentials:
             self._by_parameter[string(node["name"]).lower()].append(key)
         self._schemes: dict[str, Scheme | None] = {}
         self._scopes: dict[tuple[str, str], set[str]] = defaultdict(set)
-        """By scheme, and by the route that asked for them. The document's default has an empty route."""
+        """The required scopes, by scheme and route. The document's default has an empty route."""
         self._root = root
-        asked = any(each.origin.operation["security"].value for each in entries)
-        self._unstated = "security" not in root and not asked
+        requested = any(each.origin.operation["security"].value for each in entries)
+        self._no_requirements = "security" not in root and not requested
         self._used: set[str] = set()
 
     def default(self) -> Security:
-        """A document that defines schemes and never asks for one is taken to accept any of them."""
-        if self._unstated:
+        """Return the default security requirement. If schemes are defined but never required, any of them will do."""
+        if self._no_requirements:
             return tuple((scheme.name,) for key in self._nodes if (scheme := self._scheme(key)))
         return self._requirements(self._root["security"])
 
-    def split(self, origin: OperationSource, declared: Sequence[Declared]) -> tuple[Security, list[Declared]]:
-        """What the operation needs, and those of its parameters that remain arguments."""
+    def split(
+        self, origin: OperationSource, declared: Sequence[DeclaredParameter]
+    ) -> tuple[Security, list[DeclaredParameter]]:
+        """Return an operation's security requirement, and its parameters that are not credentials."""
         own = origin.operation["security"]
         security = self.default() if own.value is None else self._requirements(own, f"{origin.method} {origin.path}")
-        required = [scheme for scheme in self._schemes.values() if scheme and _named(scheme, security)]
+        required = [scheme for scheme in self._schemes.values() if scheme and _is_required(scheme, security)]
         arguments = []
         for parameter in declared:
-            if any(_carries(scheme, parameter) for scheme in required):
+            if any(_sends(scheme, parameter) for scheme in required):
                 continue
             if scheme := self._scheme_for(parameter):
-                together = [(*names, scheme.name) for names in security if names]
-                security = (*(together or [(scheme.name,)]), *security)
+                combined = [(*names, scheme.name) for names in security if names]
+                security = (*(combined or [(scheme.name,)]), *security)
             else:
                 arguments.append(parameter)
         self._used.update(name for names in security for name in names)
         return security, arguments
 
     def schemes(self, left_out: Collection[str] = ()) -> tuple[Scheme, ...]:
-        """List the schemes in use, without the scopes that only the routes in `left_out` asked for."""
+        """List the schemes in use, without the scopes that only the routes in `left_out` require."""
         used = self._used.union(*self.default())
-        schemes = [self._finished(each, left_out) for each in self._schemes.values() if each and each.name in used]
+        schemes = [self._with_scopes(each, left_out) for each in self._schemes.values() if each and each.name in used]
         return tuple(sorted(schemes, key=lambda scheme: scheme.name))
 
-    def _finished(self, scheme: Scheme, left_out: Collection[str]) -> Scheme:
+    def _with_scopes(self, scheme: Scheme, left_out: Collection[str]) -> Scheme:
         if not isinstance(scheme, OAuth):
             return scheme
-        asked = (each for (name, route), each in self._scopes.items() if name == scheme.name and route not in left_out)
-        return replace(scheme, scopes=tuple(sorted({scope for each in asked for scope in each})))
+        requested = (
+            each for (name, route), each in self._scopes.items() if name == scheme.name and route not in left_out
+        )
+        return replace(scheme, scopes=tuple(sorted({scope for each in requested for scope in each})))
 
-    def _scheme_for(self, parameter: Declared) -> Scheme | None:
+    def _scheme_for(self, parameter: DeclaredParameter) -> Scheme | None:
         if parameter.location not in _KEY_LOCATIONS:
             return None
         for key in self._by_parameter.get(parameter.name.lower(), ()):
-            if (scheme := self._scheme(key)) and _carries(scheme, parameter):
+            if (scheme := self._scheme(key)) and _sends(scheme, parameter):
                 return scheme
         return self._authorization() if parameter.key == _AUTHORIZATION else None
 
     def _authorization(self) -> Scheme:
-        """Stands in where the document wants a credential and does not say how. Its value is the whole header."""
+        """Return the fallback scheme for an unspecified credential. Its value is the whole Authorization header."""
         taken = {variable_suffix(name) for name in self._names.values()}
         name = "Authorization_header" if "AUTHORIZATION" in taken else "Authorization"
         scheme = self._schemes[name] = ApiKey(name, parameter="Authorization")
@@ -107,20 +111,20 @@ class Credentials:
     def _requirements(self, node: Node, route: str = "") -> Security:
         alternatives = []
         for requirement in list(node.elements()) or ([node] if node.value else []):
-            asked = dict(requirement.items()) or dict.fromkeys(strings(requirement), requirement["scopes"])
-            schemes = [(self._asked(key, scopes), scopes) for key, scopes in asked.items()]
+            requested = dict(requirement.items()) or dict.fromkeys(strings(requirement), requirement["scopes"])
+            schemes = [(self._find_scheme(key, scopes), scopes) for key, scopes in requested.items()]
             for scheme, scopes in schemes:
                 if isinstance(scheme, OAuth):
                     self._scopes[scheme.name, route].update(strings(scopes))
             alternatives.append(tuple(dict.fromkeys(scheme.name for scheme, _ in schemes if scheme)))
         return tuple(dict.fromkeys(alternatives))
 
-    def _asked(self, key: str, node: Node) -> Scheme | None:
+    def _find_scheme(self, key: str, node: Node) -> Scheme | None:
         # Since 3.2, a requirement may give a scheme's URI.
         if (key := key.removeprefix("#/components/securitySchemes/")) in self._nodes:
             return self._scheme(key)
-        alike = [each for each in self._nodes if each.lower() == key.lower()]
-        scheme = self._scheme(alike[0]) if alike else self._authorization()
+        similar = [each for each in self._nodes if each.lower() == key.lower()]
+        scheme = self._scheme(similar[0]) if similar else self._authorization()
         outcome = f"{scheme.variable} is used for it" if scheme else "it is ignored"
         self._findings.repaired(node.place, "unknown-scheme", f'no scheme is called "{key}"; {outcome}', "define it")
         return scheme
@@ -128,7 +132,7 @@ class Credentials:
     def _scheme(self, key: str) -> Scheme | None:
         name = self._names[key]
         if name not in self._schemes:
-            node = followed(self._nodes[key], self._findings, "the scheme is unknown")
+            node = follow_or_empty(self._nodes[key], self._findings, "the scheme is unknown")
             self._schemes[name] = self._lower(name, node)
         return self._schemes[name]
 
@@ -157,13 +161,16 @@ class Credentials:
 
 
 def _distinct_names(keys: list[str]) -> dict[str, str]:
-    """Schemes whose variables would be the same are renamed, but for one that is spelled like its variable."""
+    """Rename schemes that would share an environment variable, except one whose name already matches it."""
     suffixes = [variable_suffix(key) for key in keys]
-    wishes = [
+    candidates = [
         (suffix if key.upper() == suffix else "", suffix, with_digest(suffix, key).upper())
         for key, suffix in zip(keys, suffixes, strict=True)
     ]
-    return {key: key if name == variable_suffix(key) else name for key, name in zip(keys, settle(wishes), strict=True)}
+    return {
+        key: key if name == variable_suffix(key) else name
+        for key, name in zip(keys, assign_names(candidates), strict=True)
+    }
 
 
 def _oauth(name: str, node: Node) -> OAuth:
@@ -188,15 +195,15 @@ def _prefix(node: Node, parameter: str) -> str:
     return ""
 
 
-def _named(scheme: Scheme, security: Security) -> bool:
+def _is_required(scheme: Scheme, security: Security) -> bool:
     return any(scheme.name in names for names in security)
 
 
-def _carries(scheme: Scheme, parameter: Declared) -> bool:
-    """Whether the scheme sends what the parameter asks for."""
+def _sends(scheme: Scheme, parameter: DeclaredParameter) -> bool:
+    """Return whether the scheme already sends this parameter."""
     if isinstance(scheme, ApiKey):
-        return parameter.key == identity(scheme.location, scheme.parameter)
-    # RFC 6750 lets a bearer token travel as a parameter too, and some documents declare both ways.
+        return parameter.key == parameter_key(scheme.location, scheme.parameter)
+    # RFC 6750 lets a bearer token be sent as a parameter too, and some documents declare both ways.
     if parameter.name in ("token", "access_token") and parameter.location != "path" and not isinstance(scheme, Basic):
         return bool(re.match(r"(?i)\W*auth\w* token", string(parameter.node["description"])))
     return parameter.key == _AUTHORIZATION

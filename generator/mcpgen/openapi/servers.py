@@ -1,4 +1,4 @@
-"""Works out the base URL of an API, and of an operation that has its own."""
+"""Resolves the base URL of an API, and of an operation that overrides it."""
 
 import re
 from urllib.parse import urljoin, urlsplit
@@ -13,19 +13,20 @@ _BARE_HOST = re.compile(r"(localhost|[\w-]+(\.[\w-]+)*\.[a-zA-Z]{2,}|[0-9]+(\.[0
 
 
 def api_url(root: Node, findings: Findings) -> str:
-    """Empty or relative where the document does not say and was not fetched."""
+    """Return the API's base URL. It may be empty or relative if the document was not fetched from a URL."""
     url = _first_server(root["servers"], findings)
     if url is None:
         url = _swagger_url(root, root, findings)
-    return _resolved(url, root)
+    return _resolve(url, root)
 
 
 def operation_url(origin: OperationSource, findings: Findings) -> str | None:
+    """Return the base URL that an operation or its path item declares, or None."""
     for owner in (origin.operation, origin.path_item):
         if url := _first_server(owner["servers"], findings):
-            return _resolved(url, origin.root) or "/"
+            return _resolve(url, origin.root) or "/"
     if "schemes" in origin.operation and "host" in origin.root:
-        return _resolved(_swagger_url(origin.root, origin.operation, findings), origin.root) or None
+        return _resolve(_swagger_url(origin.root, origin.operation, findings), origin.root) or None
     return None
 
 
@@ -33,7 +34,7 @@ def _is_fetched(root: Node) -> bool:
     return root.document.uri.startswith(("http://", "https://"))
 
 
-def _resolved(url: str | None, root: Node) -> str:
+def _resolve(url: str | None, root: Node) -> str:
     if url is None:
         return ""
     if _is_fetched(root):
@@ -46,12 +47,14 @@ def _resolved(url: str | None, root: Node) -> str:
 def _first_server(servers: Node, findings: Findings) -> str | None:
     listed = list(servers.elements()) or ([servers] if servers.value else [])
     for server in listed:
-        if (url := _usable(_expanded(server), server, findings)) is not None:
+        if (url := _check_url(_expand_variables(server), server, findings)) is not None:
             return url
     return None
 
 
-def _expanded(server: Node) -> str:
+def _expand_variables(server: Node) -> str:
+    """Return a server's URL with each variable replaced by its default."""
+
     def value(match: re.Match[str]) -> str:
         variable = server["variables"][match[1]]
         if variable["default"].value == "":
@@ -68,10 +71,11 @@ def _swagger_url(root: Node, owner: Node, findings: Findings) -> str | None:
     schemes = [each.lower() for each in strings(owner["schemes"])]
     scheme = "https:" if "https" in schemes else "http:" if "http" in schemes else ""
     origin = host if "://" in host or not host else f"{scheme}//{host}"
-    return _usable(f"{origin}/{base_path.lstrip('/')}", root["host" if host else "basePath"], findings)
+    return _check_url(f"{origin}/{base_path.lstrip('/')}", root["host" if host else "basePath"], findings)
 
 
-def _usable(url: str, node: Node, findings: Findings) -> str | None:
+def _check_url(url: str, node: Node, findings: Findings) -> str | None:
+    """Return the URL, with a scheme added to a bare host. Warns and returns None if it is invalid."""
     if _BARE_HOST.fullmatch(url):
         scheme = "http" if url.startswith(("localhost", "127.")) else "https"
         findings.repaired(node.place, "bad-server", f"the server's URL has no scheme; {scheme} is used", "add one")

@@ -1,11 +1,11 @@
-"""The types of JSON Schema: as values have them, and as documents spell them."""
+"""Reads loosely typed values from a document, and maps its type names to JSON Schema's."""
 
 from ..diagnostics import Findings, Place
 from ..loader.node import BrokenRef, Node
 from ..runtime.declarations import Json, Schema
 
 JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
-_TYPE_SPELLINGS = {
+_ALIASES_BY_TYPE = {
     "string": "string str text file binary byte date datetime date-time time uuid guid url uri password char",
     "integer": "integer int long short int32 int64",
     "number": "number float double decimal numeric",
@@ -14,11 +14,11 @@ _TYPE_SPELLINGS = {
     "object": "object dict map hash",
     "null": "null",
 }
-SPELLED = {spelling: name for name, spellings in _TYPE_SPELLINGS.items() for spelling in spellings.split()}
+TYPE_ALIASES = {alias: name for name, aliases in _ALIASES_BY_TYPE.items() for alias in aliases.split()}
 
 
-class Uncallable(Exception):
-    """The operation being lowered cannot be called rightly."""
+class UncallableOperation(Exception):
+    """An error that makes the operation being lowered impossible to call correctly."""
 
     def __init__(self, place: Place, code: str, message: str, help: str = "") -> None:
         super().__init__(message)
@@ -28,23 +28,24 @@ class Uncallable(Exception):
 
 
 def string(node: Node) -> str:
-    """A string, or a number that its author forgot to quote. Anything else is empty."""
+    """Return a node's string, or its unquoted number as a string. Anything else gives ""."""
     return str(node.value) if type(node.value) in (str, int, float) else ""
 
 
 def strings(node: Node) -> list[str]:
-    """A list of strings, or one that stands alone."""
+    """Return a node's list of strings. A single string counts as a list of one."""
     return [text for each in (node, *node.elements()) if (text := string(each))]
 
 
-def truth(value: object, default: bool = False) -> bool:
+def boolean(value: object, default: bool = False) -> bool:
+    """Read a boolean, which may be written as a string such as "true" or "no"."""
     if isinstance(value, str):
         return {"true": True, "yes": True, "false": False, "no": False}.get(value.lower(), default)
     return value if isinstance(value, bool) else default
 
 
-def followed(node: Node, findings: Findings, outcome: str) -> Node:
-    """Follow the `$ref`s of something that a call can do without. A broken one gives an empty node."""
+def follow_or_empty(node: Node, findings: Findings, outcome: str) -> Node:
+    """Follow the `$ref`s of an optional part. A broken one is reported with `outcome`, and gives an empty node."""
     try:
         return node.follow()
     except BrokenRef as error:
@@ -52,14 +53,15 @@ def followed(node: Node, findings: Findings, outcome: str) -> Node:
         return Node(None, node.document, node.steps)
 
 
-def named_types(declared: Json) -> list[str]:
-    """What a document's `type` stands for, but for null."""
-    spellings = declared if isinstance(declared, list) else [declared]
-    types = {SPELLED.get(each.lower(), "null"): None for each in spellings if isinstance(each, str)}
+def parse_types(declared: Json) -> list[str]:
+    """Return the JSON Schema types that a document's `type` means, except null."""
+    aliases = declared if isinstance(declared, list) else [declared]
+    types = {TYPE_ALIASES.get(each.lower(), "null"): None for each in aliases if isinstance(each, str)}
     return [each for each in types if each != "null"]
 
 
 def type_keyword(types: list[str]) -> str | list[str]:
+    """Return the value of `type` for these types: a string for one, else a list."""
     distinct = list(dict.fromkeys(types))
     return distinct[0] if len(distinct) == 1 else distinct
 
