@@ -16,6 +16,9 @@ from mcpgen.compiler import compile_spec
 from mcpgen.diagnostics import SpecError
 
 TOOL_MISTAKES = {
+    "{http: POST /a, fixed: {wei: 1.000000000000000001}}": "1.000000000000000001 would be rounded to 1.0",
+    "{http: POST /a, fixed: {a: {b: [0.10, -1e-400]}}}": "-1e-400 would be rounded to -0.0",
+    "{x-n: &n 0.1234567890123456789, http: POST /a, fixed: {a: *n}}": "0.1234567890123456789 would be rounded",
     "{operaton: listOrders}": 'unknown key "operaton" | did you mean "operation"?',
     "{operation: list_order}": 'did you mean "listOrders"?',
     "{operation: GET /order}": 'did you mean "GET /orders"?',

@@ -1,5 +1,6 @@
 """Nodes of a parsed document, and lookup by JSON pointer, anchor and `$ref`."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, Protocol, TypeAlias
@@ -11,6 +12,7 @@ Steps: TypeAlias = tuple[str | int, ...]
 """The keys and indexes that lead from a document's root to a value."""
 Position: TypeAlias = tuple[int, int]
 """A line and a column, both starting at 1."""
+_DECIMAL = re.compile(r"(?<![\w.])-?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,9})?")
 
 
 def pointer_to(steps: Steps) -> str:
@@ -38,6 +40,10 @@ class Document(Protocol):
     @property
     def uri(self) -> str:
         """The absolute `file:` or `http(s):` URI that relative references resolve against."""
+
+    @property
+    def text(self) -> str:
+        """The source text."""
 
     def position(self, steps: Steps) -> Position | None:
         """Return the line and column of a value, or of its nearest ancestor in the file."""
@@ -93,6 +99,17 @@ class Node:
     @property
     def place(self) -> Place:
         return Place(self.document.name, self.pointer, partial(self.document.position, self.steps))
+
+    def number_as_written(self) -> str | None:
+        """Return the source text of a float, such as 1.10, or None for any other value."""
+        if not isinstance(self.value, float):
+            return None
+        text = self.document.text
+        line, column = self.document.position(self.steps) or (1, 1)
+        rest = text.split("\n", line - 1)[-1][column - 1 :]
+        # The number that a YAML alias stands for comes earlier in the file.
+        numbers = (match[0] for part in (rest, text) for match in _DECIMAL.finditer(part))
+        return next((each for each in numbers if not each.lstrip("-").isdigit() and float(each) == self.value), None)
 
     def target(self) -> "Node | None":
         """Return the target of this node's `$ref`, or None if it has none. Raises BrokenRef."""

@@ -32,6 +32,7 @@ class OverlayTree:
     """A mutable copy of a document that overlays are applied to. It keeps the source position of each value."""
 
     def __init__(self, parsed: ParsedDocument, findings: Findings, budget: Budget) -> None:
+        self.text = parsed.text
         self._parsed = parsed
         self._findings = findings
         self._budget = budget

@@ -36,6 +36,9 @@ class Tree(Protocol):
     @property
     def value(self) -> Any: ...
 
+    @property
+    def text(self) -> str: ...
+
     def position(self, steps: Steps) -> Position: ...
 
 
@@ -212,6 +215,7 @@ class Document:
         self.address = address
         self.name = address.name
         self.uri = uri
+        self.text = tree.text
         self.root = Node(tree.value, self)
         self._registry = registry
         self._tree = tree

@@ -1,7 +1,6 @@
 """Access to the local files that a manifest names."""
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -78,15 +77,6 @@ class Files:
         if requirements and self._address.remote:
             self._refuse(at, "a manifest from a URL cannot add dependencies", "download it, and read it first")
         return requirements
-
-    def number_as_written(self, at: Node) -> str | None:
-        """Return the source text of a decimal number, so that version 1.10 does not become 1.1."""
-        if not isinstance(at.value, float) or self._address.remote or not self._address.path.is_file():
-            return None
-        line, column = at.document.position(at.steps) or (1, 1)
-        text = "".join(self._address.path.read_text("utf-8", "replace").splitlines()[line - 1 : line])
-        number = re.search(r"[0-9]+\.[0-9]+", text[column - 1 :])
-        return number[0] if number and float(number[0]) == at.value else None
 
     def _refuse(self, at: Node, message: str, help: str) -> None:
         self._findings.error(at.place, "refused", message, help)

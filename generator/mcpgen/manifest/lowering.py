@@ -63,7 +63,7 @@ def lower(
     templates = files.locate_folder(manifest.templates, root["templates"]) if manifest.templates else None
 
     # Assemble the server.
-    server = _build_server(manifest, name, apis, tools, internal, files, findings)
+    server = _build_server(manifest, name, apis, tools, internal, findings)
     server = replace(server, resources=resources, prompts=prompts)
     findings.raise_errors()
 
@@ -169,7 +169,6 @@ def _build_server(
     apis: Apis,
     tools: _Tools,
     internal: InternalOperations,
-    files: Files,
     findings: Findings,
 ) -> Server:
     """Build the Server from the manifest's top-level keys, its APIs and its tools."""
@@ -177,7 +176,7 @@ def _build_server(
     hidden = {key: tool for key, tool in declared if manifest.tools[key].hidden and isinstance(tool, Operation)}
     listed = [*tools.generated.values(), *(tool for key, tool in declared if key not in hidden)]
     security = apis.finish()
-    version = files.number_as_written(manifest.at["version"]) or manifest.version
+    version = manifest.at["version"].number_as_written() or manifest.version
     return Server(
         name=_choose_package_name(manifest, name, findings),
         title=manifest.title or (manifest.name if " " in manifest.name else ""),

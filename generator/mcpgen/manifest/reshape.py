@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from decimal import Decimal
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -56,6 +57,7 @@ def fix_and_omit(
             report_unknown(findings, at, "argument", name, properties)
             continue
         fixed[known[name]] = at.value
+        _check_precision(at, findings)
         if problem := first_violation(at.value, inline_ref(properties[known[name]], {}), definitions):
             findings.error(at.place, "bad-fixed", f'the fixed value of "{name}" is invalid: {problem}')
     for at in list_items(entry.at["omit"]):
@@ -73,6 +75,15 @@ def fix_and_omit(
         findings.error(entry.at["omit"].place, "required-omitted", f'"{name}" is required in a body', help)
     tool = remove_arguments(operation, omitted)
     return replace(tool, input=_remove_properties(mark_supplied(tool.input, fixed), fixed), fixed=fixed)
+
+
+def _check_precision(at: Node, findings: Findings) -> None:
+    """Report each number in a fixed value that would be sent rounded."""
+    if (written := at.number_as_written()) and Decimal(written) != Decimal(repr(at.value)):
+        help = "write that, quote it if the API takes text, or send it from a handler"
+        findings.error(at.place, "bad-fixed", f"the fixed number {written} would be rounded to {at.value!r}", help)
+    for child in (*at.elements(), *(node for _, node in at.items())):
+        _check_precision(child, findings)
 
 
 def _remove_properties(schema: Schema, names: Collection[str]) -> Schema:
