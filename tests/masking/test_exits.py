@@ -112,7 +112,7 @@ async def refuses(ctx, hook):
     raise RpcError(-32602, hook, {"hook": hook})
 
 
-WAYS_OUT = {
+OUTPUT_CHANNELS = {
     "value": lambda ctx, hook: {"hook": hook},
     "text": lambda ctx, hook: hook,
     "blocks": lambda ctx, hook: [text(hook), hook],
@@ -126,10 +126,10 @@ WAYS_OUT = {
 }
 
 
-@pytest.mark.parametrize("way", WAYS_OUT)
+@pytest.mark.parametrize("way", OUTPUT_CHANNELS)
 def test_whatever_a_handler_says_to_a_client_is_masked(serve, way):
     async def tell(ctx):
-        outcome = WAYS_OUT[way](ctx, (await ctx.call("getPet", id=1))["hook"])
+        outcome = OUTPUT_CHANNELS[way](ctx, (await ctx.call("getPet", id=1))["hook"])
         return await outcome if hasattr(outcome, "__await__") else outcome
 
     shown = json.dumps(serve(*with_handlers(tell)).try_call("tell", meta={"progressToken": 1}).messages)

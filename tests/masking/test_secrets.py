@@ -76,8 +76,8 @@ def test_a_weak_secret_does_not_spoil_data(secret, strict, sent, expected):
 )
 def test_a_key_is_masked_without_whatever_it_was_sent_after(prefix, credential):
     key = "k3y-0123456789"
-    proof = auth_fields(ApiKey("key", parameter="Authorization", prefix=prefix), credential.format(key))
-    assert masked(proof.secrets, f"{key} is not valid for acme") == "*** is not valid for acme"
+    fields = auth_fields(ApiKey("key", parameter="Authorization", prefix=prefix), credential.format(key))
+    assert masked(fields.secrets, f"{key} is not valid for acme") == "*** is not valid for acme"
 
 
 @pytest.mark.parametrize(

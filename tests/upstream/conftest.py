@@ -50,7 +50,7 @@ def bench():
 
 @pytest.fixture(scope="session")
 def build():
-    """The request that an operation makes of some arguments. Nothing is sent."""
+    """Return a function that builds an operation's request from arguments, without sending it."""
     return lambda arguments, path="/things", **more: Bench("http://127.0.0.1", "POST", path, **more).prepare(arguments)
 
 

@@ -28,7 +28,7 @@ def api(bench, upstream):
     return lambda needs, env, **more: bench(upstream.url, schemes=SCHEMES, needs=needs, env=env, **more)
 
 
-def presented(upstream):
+def sent_credentials(upstream):
     headers = upstream.requests[-1].headers
     return [f"{name}: {value}" for name, value in headers.items() if name.lower().startswith(("x-", "auth", "cookie"))]
 
@@ -54,20 +54,20 @@ def presented(upstream):
         ),
     ],
 )
-def test_what_is_presented(api, upstream, needs, env, expected):
+def test_which_credentials_are_sent(api, upstream, needs, env, expected):
     api(needs, env).call()
-    assert presented(upstream) == expected
+    assert sent_credentials(upstream) == expected
 
 
 def test_an_operation_may_need_no_credential(api, upstream):
     api(ALL_KEYS, SECRETS, security=()).call()
-    assert (upstream.lines, presented(upstream)) == (["GET /things"], [])
+    assert (upstream.lines, sent_credentials(upstream)) == (["GET /things"], [])
 
 
 def test_arguments_join_credentials_and_do_not_replace_them(api, upstream):
     parameters = (HeaderParam("x-key"), CookieParam("theme"))
     api((("head", "cookie"),), SECRETS, parameters=parameters).call({"x-key": "mine", "theme": "dark"})
-    assert presented(upstream) == ["X-Key: head-1234", "Cookie: sid=cookie-1234; theme=dark"]
+    assert sent_credentials(upstream) == ["X-Key: head-1234", "Cookie: sid=cookie-1234; theme=dark"]
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_a_refusal_names_the_variable(api, upstream, needs, env, expected):
 def test_a_callers_credential_replaces_all_of_the_servers(api, upstream):
     server = api((("head", "query", "bearer"),), SECRETS | {"MCP_UPSTREAM_HEADERS": "X-Admin: yes"})
     server.call(caller=Caller("ann", upstream={"api": Credential("anns-token")}))
-    assert (upstream.lines, presented(upstream)) == (["GET /things"], ["Authorization: Bearer anns-token"])
+    assert (upstream.lines, sent_credentials(upstream)) == (["GET /things"], ["Authorization: Bearer anns-token"])
     with pytest.raises(ToolError, match="one line"):
         server.call(caller=Caller("ann", upstream={"api": Credential("a\r\nX: y")}))
 

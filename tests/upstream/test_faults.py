@@ -17,7 +17,7 @@ UNFINISHED = b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n"
 
 
 class Raw:
-    """A socket that meets each request with the next of `steps`, and then with the last."""
+    """A server that answers each request with the next of `steps`, and then with the last."""
 
     def __init__(self, *steps):
         self.steps, self.heads = steps, []

@@ -74,10 +74,10 @@ def test_a_proxy_that_refuses_the_tunnel(bench, pki):
             bench(server.url, "POST", env={"https_proxy": proxy.url}).call()
 
 
-@pytest.mark.parametrize("spell", [str.lower, str.upper])
-def test_tls_through_a_tunnel(bench, pki, spell):
+@pytest.mark.parametrize("case", [str.lower, str.upper])
+def test_tls_through_a_tunnel(bench, pki, case):
     with secure(pki[0]) as server, tunnelling(server) as proxy:
-        reply = bench(spell(server.url), env=pki[1] | {"HTTPS_PROXY": proxy.url}).call()
+        reply = bench(case(server.url), env=pki[1] | {"HTTPS_PROXY": proxy.url}).call()
     assert (reply.status, "server" in reply.headers, "via" in reply.headers) == (200, True, False)
     assert proxy.lines == [f"CONNECT 127.0.0.1:{server.server_port}"]
 

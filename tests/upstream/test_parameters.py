@@ -15,7 +15,7 @@ TEXT = st.text(st.characters(codec="utf-8") | st.sampled_from("&=#?/;,%+. []"), 
 WORD = st.text("abcxyz", min_size=1, max_size=3)
 
 
-def written(build, parameter, value):
+def serialize(build, parameter, value):
     request = build({parameter.key: value}, "/x{c}" if parameter.location == "path" else "/x", parameters=(parameter,))
     places = {"path": request.path[2:], "header": request.headers.get("c"), "cookie": request.headers.get("Cookie")}
     return places.get(parameter.location, request.query)
@@ -46,7 +46,7 @@ def written(build, parameter, value):
     ],
 )
 def test_style_table(build, kind, style, explode, expected):
-    assert tuple(written(build, kind("c", style=style, explode=explode), value) for value in VALUES) == expected
+    assert tuple(serialize(build, kind("c", style=style, explode=explode), value) for value in VALUES) == expected
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_style_table(build, kind, style, explode, expected):
     ],
 )
 def test_edge_values(build, parameter, value, expected):
-    assert written(build, parameter, value) == expected
+    assert serialize(build, parameter, value) == expected
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_edge_values(build, parameter, value, expected):
 )
 def test_a_value_that_cannot_be_sent_is_named(build, parameter, value):
     with pytest.raises(ToolError, match='"note"'):
-        written(build, parameter, value)
+        serialize(build, parameter, value)
 
 
 @pytest.mark.parametrize("key", ["owner", "api_key"])
@@ -165,7 +165,7 @@ def test_agrees_with_an_rfc_6570_library(build, operator, explode, value):
     value = dict(sorted(value.items())) if isinstance(value, dict) else value
     parameter = (QueryParam if style == "form" else PathParam)("c", style=style, explode=explode)
     expected = uritemplate.expand(f"{{{sign}c{'*' * explode}}}", c=value)
-    assert written(build, parameter, value) == expected.removeprefix("?")
+    assert serialize(build, parameter, value) == expected.removeprefix("?")
 
 
 @given(TEXT, st.lists(TEXT, max_size=3), st.dictionaries(TEXT, st.integers() | TEXT, max_size=3))

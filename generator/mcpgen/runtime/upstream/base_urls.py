@@ -1,4 +1,4 @@
-"""Where an API's requests go."""
+"""Chooses the base URL of each request, from the environment or the spec."""
 
 from collections.abc import Mapping
 from urllib.parse import urljoin, urlsplit
@@ -11,11 +11,11 @@ from .variables import URL, in_effect, is_absolute, needs_url, preferred
 
 
 class BaseUrls:
-    """An API's base URLs: the operator's, which replaces all others, or the spec's."""
+    """An API's base URLs: the operator's override, which replaces all others, or those that the spec declares."""
 
     def __init__(self, server: Server, api: Api, environ: Mapping[str, str]) -> None:
         self.variable = preferred(URL, server, api)
-        self.override = read_variable(environ, in_effect(URL, api, environ), _operator_base)
+        self.override = read_variable(environ, in_effect(URL, api, environ), _parse_override)
         try:
             self.declared = Url.base(api.base_url) if is_absolute(api.base_url) else None
         except ValueError:
@@ -25,16 +25,18 @@ class BaseUrls:
             given = f'only "{api.base_url}"' if api.base_url else "none"
             raise SettingError(f"{self.variable} must be set to the API's base URL, as the spec gives {given}")
 
-    def of(self, operation: Operation) -> Url:
+    def for_operation(self, operation: Operation) -> Url:
+        """Return an operation's base URL. Raises ValueError if it has no valid one."""
         if self.main and (self.override or not operation.base_url):
             return self.main
         return Url.base(self.resolve(operation.base_url or ""))
 
     def resolve(self, reference: str) -> str:
+        """Resolve a URL reference against the API's base URL."""
         return urljoin(f"{self.main.origin}{self.main.path}/", reference) if self.main else reference
 
 
-def _operator_base(text: str) -> Url:
+def _parse_override(text: str) -> Url:
     if "@" in urlsplit(url(text)).netloc or "?" in text or "#" in text:
         raise ValueError("a URL with no user, password, query or fragment; credentials go in MCP_AUTH_ variables")
     return Url.base(text)
