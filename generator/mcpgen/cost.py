@@ -1,4 +1,4 @@
-"""What a server's tool list costs a model, in estimated tokens, and where those tokens go."""
+"""Estimates the tokens that a server's tool list costs a model, in total, by tag and by tool."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,19 +16,21 @@ from .runtime.settings import Settings
 from .runtime.text import clip, json_size
 
 BYTES_PER_TOKEN = 4
-"""Tokenizers differ, and each needs a download. This is the usual rule of thumb for English and JSON."""
+"""The usual rule of thumb for English and JSON. Real tokenizers differ, and each needs a download."""
 
 _UNTAGGED = "(no tag)"
 _BAR_WIDTH = 24
-_LONGEST_LABEL = 44
-_CROWDED = 25_000
+_MAX_LABEL_LENGTH = 44
+_WARNING_TOKENS = 25_000
 
-# The most tools that a host takes from all of its servers together.
+# The maximum number of tools that a host accepts from all of its servers together.
 _HOST_LIMITS = (("Windsurf", 100), ("VS Code", 128))
 
 
 @dataclass(frozen=True)
 class ToolCost:
+    """The estimated tokens of one tool's listed definition."""
+
     name: str
     tag: str
     tokens: int
@@ -37,6 +39,8 @@ class ToolCost:
 
 @dataclass(frozen=True)
 class TagCost:
+    """The number of tools with one tag, and their estimated tokens."""
+
     name: str
     tools: int
     tokens: int
@@ -44,19 +48,22 @@ class TagCost:
 
 @dataclass(frozen=True)
 class CatalogCost:
+    """The estimated tokens of a catalog, as served and with every tool listed."""
+
     kind: Kind
     listed: int
     """The number of tools in the list as it is served."""
     served_tokens: int
     full_tokens: int
     tags: tuple[TagCost, ...]
-    """In the full catalog, heaviest first, as are `tools`."""
+    """The cost of each tag in the full catalog, largest first."""
     tools: tuple[ToolCost, ...]
+    """The cost of each tool in the full catalog, largest first."""
     warnings: tuple[str, ...]
 
 
 def catalog_cost(server: Server, choice: str | None = None) -> CatalogCost:
-    """`choice` is MCP_CATALOG's value, which overrides the server's own."""
+    """Estimate the cost of a server's catalog. `choice`, from MCP_CATALOG, overrides the server's setting."""
     describer = Describer(server.definitions)
     full = [describer.lean(tool, modern=True) for tool in server.tools]
     catalog = Catalog(server, Settings(catalog=choice))
@@ -78,7 +85,7 @@ def catalog_cost(server: Server, choice: str | None = None) -> CatalogCost:
 
 
 def render_cost(cost: CatalogCost, rows: int = 8) -> str:
-    """The totals, bars for the `rows` heaviest tags and tools, and the warnings."""
+    """Format a cost report: the totals, bar charts of the `rows` largest tags and tools, and the warnings."""
     lines = [f"Catalog: {cost.kind}, {format_count(cost.listed, 'tool')} listed, about {cost.served_tokens:,} tokens"]
     if cost.kind == "search":
         lines.append(f"Listing all {format_count(len(cost.tools), 'tool')} would take about {cost.full_tokens:,}")
@@ -99,6 +106,7 @@ def render_cost(cost: CatalogCost, rows: int = 8) -> str:
 
 
 def tokens_in(definition: JsonObject) -> int:
+    """Estimate the tokens in a tool definition."""
     return ceil(json_size(definition) / BYTES_PER_TOKEN)
 
 
@@ -111,17 +119,17 @@ def _by_tag(tools: Sequence[ToolCost]) -> tuple[TagCost, ...]:
 
 
 def _warnings(kind: Kind, listed: int, tokens: int) -> Iterator[str]:
-    way_out = "select fewer operations or set MCP_CATALOG=search" if kind == "full" else "name fewer in the manifest"
-    if passed := [f"{host} ({limit})" for host, limit in _HOST_LIMITS if listed > limit]:
-        yield f"{format_count(listed, 'tool')} are more than the limit of {' and '.join(passed)}; {way_out}"
-    if tokens > _CROWDED:
-        yield f"a host that loads every tool spends about {tokens:,} tokens on them in each request; {way_out}"
+    advice = "select fewer operations or set MCP_CATALOG=search" if kind == "full" else "name fewer in the manifest"
+    if exceeded := [f"{host} ({limit})" for host, limit in _HOST_LIMITS if listed > limit]:
+        yield f"{format_count(listed, 'tool')} are more than the limit of {' and '.join(exceeded)}; {advice}"
+    if tokens > _WARNING_TOKENS:
+        yield f"a host that loads every tool spends about {tokens:,} tokens on them in each request; {advice}"
 
 
 def _bars(rows: Sequence[tuple[str, int, str]]) -> list[str]:
-    labels = [clip("".join(filter(str.isprintable, label)), _LONGEST_LABEL) for label, _, _ in rows]
-    width, most = max(map(len, labels)), max(tokens for _, tokens, _ in rows)
+    labels = [clip("".join(filter(str.isprintable, label)), _MAX_LABEL_LENGTH) for label, _, _ in rows]
+    width, largest = max(map(len, labels)), max(tokens for _, tokens, _ in rows)
     return [
-        f"  {label:<{width}}  {'█' * ceil(_BAR_WIDTH * tokens / most):<{_BAR_WIDTH}}  {tokens:>7,}  {note}".rstrip()
+        f"  {label:<{width}}  {'█' * ceil(_BAR_WIDTH * tokens / largest):<{_BAR_WIDTH}}  {tokens:>7,}  {note}".rstrip()
         for label, (_, tokens, note) in zip(labels, rows, strict=True)
     ]

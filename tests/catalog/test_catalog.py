@@ -129,7 +129,7 @@ def test_the_best_match_comes_first(query, first):
         ("my wishlist", ["getWishes", "whoAmI"]),
     ],
 )
-def test_a_tool_brings_along_the_one_that_finds_its_id(query, tools):
+def test_results_include_the_producer_of_a_required_id(query, tools):
     assert found(query, limit=2) == tools
 
 
@@ -143,7 +143,7 @@ def test_a_tool_brings_along_the_one_that_finds_its_id(query, tools):
         ("get rid of an order", "deleteOrder"),
     ],
 )
-def test_a_verb_is_known_by_its_place(query, first):
+def test_a_verb_is_recognized_by_its_position(query, first):
     shop = catalog(
         op("GetRefunds", "GET /refunds", "List refunds."),
         op("PostRefunds", "POST /refunds", "Create a refund.", {"order": STRING}),
@@ -269,7 +269,7 @@ def test_the_cost_of_no_tools():
     assert render_cost(catalog_cost(Server(name="empty"))) == "Catalog: full, 0 tools listed, about 0 tokens"
 
 
-def test_a_signature_spells_out_the_empty_string():
+def test_a_signature_shows_the_empty_string():
     clearable = {"anyOf": [{"type": "object"}, {"type": "string", "enum": [""]}]}
     tool = Tool(name="update", input={"type": "object", "properties": {"metadata": clearable}})
     assert signature(tool, {}) == '(metadata?: object|"")'

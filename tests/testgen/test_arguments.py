@@ -7,8 +7,8 @@ import jsonschema
 import pytest
 
 from mcpgen.runtime.declarations import FormBody, Operation, PathParam, QueryParam, QueryStringParam, Tool
-from mcpgen.testgen.arguments import ArgumentMaker, NoArguments
-from mcpgen.testgen.samples import Samples, Scalars, Wish
+from mcpgen.testgen.arguments import ArgumentGenerator, NoArguments
+from mcpgen.testgen.samples import SampleGenerator, SampleOptions, ScalarGenerator
 
 TREE = {"anyOf": [{"type": "array", "items": {"$ref": "#/$defs/tree"}, "minItems": 2}, {"type": "integer"}]}
 ENDLESS = {"type": "object", "properties": {"next": {"$ref": "#/$defs/endless"}}, "required": ["next"]}
@@ -18,11 +18,11 @@ DEFINITIONS = {"tree": TREE, "endless": ENDLESS}
 def arguments_for(schema, *, required=True):
     root = {"type": "object", "properties": {"value": schema}, "required": ["value"] * required}
     tool = Tool(name="tool", input=root)
-    made = ArgumentMaker([tool], DEFINITIONS).make(tool)
+    made = ArgumentGenerator([tool], DEFINITIONS).make(tool)
     validator = jsonschema.Draft202012Validator(root | {"$defs": DEFINITIONS})
-    validator.validate(made.fewest)
-    validator.validate(made.every)
-    assert not any(validator.is_valid(wrong) for _, wrong in made.refused)
+    validator.validate(made.minimal)
+    validator.validate(made.maximal)
+    assert not any(validator.is_valid(wrong) for _, wrong in made.invalid)
     return made
 
 
@@ -48,7 +48,7 @@ def arguments_for(schema, *, required=True):
     ],
 )
 def test_a_value_is_the_plainest_that_fits(schema, value):
-    assert arguments_for(schema).fewest == {"value": value}
+    assert arguments_for(schema).minimal == {"value": value}
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_a_value_is_the_plainest_that_fits(schema, value):
     ],
 )
 def test_a_hard_schema_gets_a_small_value(schema):
-    assert len(json.dumps(arguments_for(schema).every)) < 200
+    assert len(json.dumps(arguments_for(schema).maximal)) < 200
 
 
 @pytest.mark.parametrize(
@@ -80,30 +80,30 @@ def test_a_hard_schema_gets_a_small_value(schema):
 def test_an_argument_with_no_small_value_is_named_or_left_out(schema):
     with pytest.raises(NoArguments, match='"value"'):
         arguments_for(schema)
-    assert arguments_for(schema, required=False).every == {}
+    assert arguments_for(schema, required=False).maximal == {}
 
 
-def random_schema(chance, depth=0):
-    low = chance.randint(-50, 500)
+def random_schema(rng, depth=0):
+    low = rng.randint(-50, 500)
     leaves = [
-        {"type": "string", "minLength": chance.randint(0, 12), "maxLength": chance.randint(12, 20)},
-        {"type": "string", "pattern": chance.choice([r"^\d{3}-\w+$", "^(a|bc)+[^a-z]$", r"\.json$"])},
-        {"type": chance.choice(["integer", "number"]), "minimum": low, "maximum": low + chance.randint(0, 9)},
-        {"enum": chance.sample([1, "a", True, 2.5, [1], {"a": 1}], 2)},
+        {"type": "string", "minLength": rng.randint(0, 12), "maxLength": rng.randint(12, 20)},
+        {"type": "string", "pattern": rng.choice([r"^\d{3}-\w+$", "^(a|bc)+[^a-z]$", r"\.json$"])},
+        {"type": rng.choice(["integer", "number"]), "minimum": low, "maximum": low + rng.randint(0, 9)},
+        {"enum": rng.sample([1, "a", True, 2.5, [1], {"a": 1}], 2)},
         {"$ref": "#/$defs/tree"},
     ]
-    if depth == 3 or chance.random() < 0.3:
-        return chance.choice(leaves)
-    first, second = (random_schema(chance, depth + 1) for _ in range(2))
+    if depth == 3 or rng.random() < 0.3:
+        return rng.choice(leaves)
+    first, second = (random_schema(rng, depth + 1) for _ in range(2))
     named = {"type": "object", "properties": {"a": first, "b": second}, "required": ["a"]}
-    listed = {"type": "array", "items": first, "minItems": chance.randint(0, 3)}
-    return chance.choice([named, listed, {"anyOf": [first, second]}, {"allOf": [named, {"required": ["b"]}]}])
+    listed = {"type": "array", "items": first, "minItems": rng.randint(0, 3)}
+    return rng.choice([named, listed, {"anyOf": [first, second]}, {"allOf": [named, {"required": ["b"]}]}])
 
 
 def test_any_satisfiable_schema_gets_a_value():
-    chance = random.Random(5)
+    rng = random.Random(5)
     for _ in range(200):
-        assert "value" in arguments_for(random_schema(chance)).fewest
+        assert "value" in arguments_for(random_schema(rng)).minimal
 
 
 @pytest.mark.parametrize(
@@ -119,9 +119,9 @@ def test_a_valid_value_that_cannot_be_sent_is_not_used(schema, placement):
     root = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
     tool = Operation(name="tool", input=root, method="POST", path="/", **placement)
     with pytest.raises(NoArguments, match='"value"'):
-        ArgumentMaker([tool], {}).make(tool)
+        ArgumentGenerator([tool], {}).make(tool)
 
 
 def test_alternatives_that_multiply_end_the_search():
     levels = {f"n{n}": {"title": "a level", "oneOf": [{"$ref": f"#/$defs/n{n + 1}"}] * 9} for n in range(40)}
-    assert Samples(levels, Scalars()).make(levels["n0"], Wish("value")) is None
+    assert SampleGenerator(levels, ScalarGenerator()).make(levels["n0"], SampleOptions("value")) is None

@@ -14,7 +14,7 @@ from mcpgen import compile_spec
 from mcpgen.emit.render import render
 from mcpgen.runtime.declarations import WRITES, HeaderParam, PathParam, QueryParam
 from mcpgen.testgen.plan import plan_suite
-from mcpgen.testgen.serializer import spell
+from mcpgen.testgen.serializer import serialize_parameter
 from support.servers import clean_env
 
 DEPOT = Path(__file__).with_name("depot.yaml")
@@ -27,7 +27,7 @@ def project():
 
 
 @pytest.mark.parametrize(
-    ("kind", "style", "explode", "spellings"),
+    ("kind", "style", "explode", "serialized"),
     [
         (PathParam, "matrix", False, ";color=blue ;color=blue,black,brown ;color=R,100,G,200,B,150"),
         (PathParam, "matrix", True, ";color=blue ;color=blue;color=black;color=brown ;R=100;G=200;B=150"),
@@ -42,10 +42,10 @@ def project():
         (QueryParam, "deepObject", True, "color%5BR%5D=100&color%5BG%5D=200&color%5BB%5D=150"),
     ],
 )
-def test_styles_are_spelled_as_in_the_openapi_specification(kind, style, explode, spellings):
-    expected = spellings.split()
+def test_styles_are_serialized_as_in_the_openapi_specification(kind, style, explode, serialized):
+    expected = serialized.split()
     parameter = kind("color", style=style, explode=explode)
-    assert [spell(parameter, value) for value in VALUES[-len(expected) :]] == expected
+    assert [serialize_parameter(parameter, value) for value in VALUES[-len(expected) :]] == expected
 
 
 def test_a_test_shows_its_arguments_and_the_literal_request(project):
@@ -101,7 +101,7 @@ def test_another_operation_only_adds_lines(project, tmp_path):
 
 
 def test_the_hash_seed_changes_nothing():
-    program = "from mcpgen.testgen.samples import matching; print(list(matching(r'[^a-y]+\\W[^\\w.-]', 0)))"
+    program = "from mcpgen.testgen.samples import matching_strings as f; print(list(f(r'[^a-y]+\\W[^\\w.-]', 0)))"
     runs = [[sys.executable, "-c", program]] * 2
     first, second = (subprocess.check_output(run, env=clean_env(PYTHONHASHSEED=str(n))) for n, run in enumerate(runs))
     assert first == second != b"[]\n"

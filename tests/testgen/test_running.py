@@ -87,8 +87,8 @@ def test_requests_pass_through_the_users_middleware(tmp_path, headers, code):
         "NAME/app.py.jinja": """{% block setup %}
 from fastapi import Response
 @app.middleware("http")
-async def tenants_only(request, onward):
-    return await onward(request) if "x-tenant" in request.headers else Response(status_code=402)
+async def tenants_only(request, call_next):
+    return await call_next(request) if "x-tenant" in request.headers else Response(status_code=402)
 {% endblock %}""",
         "tests/environment.py.jinja": f"{{% block headers %}}\nHEADERS = {headers}\n{{% endblock %}}",
     }

@@ -8,7 +8,7 @@ from functools import lru_cache
 from .declarations import Json
 from .json_codec import encode
 
-_CAMEL_JOINT = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_CAMEL_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 # Chinese and Japanese put no spaces between words, so each of their characters counts as one.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
@@ -16,7 +16,7 @@ _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _PLURALS = (("people", "person"), ("ies", "y"), ("sses", "ss"), ("uses", "us"), ("xes", "x"), ("ches", "ch"))
 
 IDENTIFIERS = frozenset({"id", "ids", "uid", "uuid", "guid", "sid", "gid", "key", "keys", "slug", "uri", "uris"})
-"""The last word of a name that holds an id."""
+"""The words that mark a name as an id when they end it."""
 
 # Doubled braces are literal, and so are braces around anything but a name, such as a JSON example.
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([A-Za-z_][\w.-]*)\}")
@@ -30,12 +30,12 @@ _INVISIBLE = re.compile(rf"(?!\r\n)[{INVISIBLE}]")
 
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)\.\s|\n\s*\n")
 _LINK = re.compile(r"\[([^\[\]]+)\]\([^()\s]+\)")
-_LONGEST_NAME = 200
+_MAX_NAME_LENGTH = 200
 
 
 def words(text: str) -> list[str]:
     """Split text in any script into lower-case words, as a person would search for them: `s3URLs` is s3, urls."""
-    return _WORD.findall(_CAMEL_JOINT.sub(" ", text).lower())
+    return _WORD.findall(_CAMEL_BOUNDARY.sub(" ", text).lower())
 
 
 def name_words(name: str) -> list[str]:
@@ -55,6 +55,7 @@ def escape_invisible(text: str) -> str:
 
 
 def singular(word: str) -> str:
+    """Guess the singular of an English noun."""
     for plural, ending in _PLURALS:
         if word.endswith(plural):
             return word.removesuffix(plural) + ending
@@ -62,29 +63,32 @@ def singular(word: str) -> str:
 
 
 def kind(word: str) -> str:
-    """A form of a noun that its singular and its plural share, even where `singular` guesses wrong (movies, caches)."""
+    """Return a stem that a noun's singular and plural share, even if `singular` guesses wrong (movies, caches)."""
     return re.sub(r"(?:ie|y)$", "i", singular(word)).removesuffix("e")
 
 
 def placeholders(text: str) -> list[str]:
+    """Return the names of the `{name}` placeholders in a text."""
     return [name for name in _PLACEHOLDER.findall(text) if name]
 
 
 def fill(text: str, values: Mapping[str, Json]) -> str:
-    """In one pass, so that braces in a value stay text. A name without a value leaves a gap."""
+    """Replace placeholders in one pass, so that braces in a value stay text. A name without a value becomes empty."""
     return _PLACEHOLDER.sub(lambda match: to_text(values.get(match[1], "")) if match[1] else match[0][0], text)
 
 
 def to_text(value: Json) -> str:
-    """Text as it is, and anything else as JSON."""
+    """Return a string unchanged, and any other value as JSON."""
     return value if isinstance(value, str) else encode(value).decode()
 
 
 def json_size(value: Json) -> int:
+    """Return the size of a value in bytes of compact JSON."""
     return len(encode(value))
 
 
 def clip(text: str, length: int) -> str:
+    """Truncate text to `length` characters, with an ellipsis if it was cut."""
     return text if len(text) <= length else text[: length - 1].rstrip() + "…"
 
 
@@ -95,11 +99,12 @@ def first_sentence(text: str, length: int) -> str:
 
 
 def clip_json(value: Json, length: int = 80) -> str:
+    """Serialize a value as JSON, truncated to `length` characters."""
     return clip(encode(value).decode(), length)
 
 
 def series(items: Collection[str], length: int) -> str:
-    """As many of the items as fit, and the number of the rest."""
+    """Join as many items as fit in `length` characters with commas, and count the rest: "a, b and 3 more"."""
     kept: list[str] = []
     for item in items:
         length -= len(item) + 2
@@ -110,6 +115,6 @@ def series(items: Collection[str], length: int) -> str:
 
 
 def nearest(name: str, names: Iterable[str], count: int = 1) -> list[str]:
-    """The names that `name` may be a slip for, whatever their case and separators."""
-    known = {squash(each[:_LONGEST_NAME]): each for each in names}
-    return [known[each] for each in get_close_matches(squash(name[:_LONGEST_NAME]), known, count, cutoff=0.7)]
+    """Return up to `count` names that `name` may be a typo for, ignoring case and separators."""
+    known = {squash(each[:_MAX_NAME_LENGTH]): each for each in names}
+    return [known[each] for each in get_close_matches(squash(name[:_MAX_NAME_LENGTH]), known, count, cutoff=0.7)]

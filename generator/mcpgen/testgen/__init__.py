@@ -1,1 +1,1 @@
-"""Works out what the generated tests expect, without the code that they test."""
+"""Plans the test suite of a generated server: sample arguments and the requests that they must produce."""

@@ -1,4 +1,4 @@
-"""The request that a call must make, as a step of its test."""
+"""The data model of a generated test, and the step that asserts which request a tool call sent."""
 
 import re
 from base64 import b64encode
@@ -20,37 +20,52 @@ from ..runtime.declarations import (
     QueryStringParam,
     Scheme,
 )
-from .serializer import document, escaped, escaped_but, form, is_form, payload, spell, text_of
+from .serializer import (
+    expected_body,
+    is_form,
+    percent_encode,
+    percent_encode_except,
+    serialize_content,
+    serialize_form,
+    serialize_parameter,
+    text_of,
+)
 
-_LONGEST_LINE = 90
-_IN_PATH = "/:@!$&'()*+,;="
+_MAX_LINE_LENGTH = 90
+_PATH_CHARACTERS = "/:@!$&'()*+,;="
 
 
 @dataclass(frozen=True)
 class Step:
+    """One call in a generated test."""
+
     function: str
     """A method of a fixture, such as `client.call`."""
     arguments: tuple[Json, ...] = ()
     keywords: Mapping[str, Json] = field(default_factory=dict)
     gives: Json = UNSET
-    """What the call must return."""
+    """The expected return value."""
 
 
 @dataclass(frozen=True)
 class Test:
+    """One generated test function."""
+
     aspect: str
-    """What sets it apart from the other tests of its subject, as part of a name. One may have none."""
+    """The suffix of the test's name. It is empty for at most one test of each tool, resource or prompt."""
     steps: tuple[Step, ...] = ()
     skip: str = ""
-    """Why it cannot run."""
+    """The reason to skip the test, if any."""
 
 
 def step(function: str, /, *arguments: Json, **keywords: Json) -> Step:
-    """Without the keywords that are false or empty, as their defaults are."""
+    """Build a step, omitting the keyword arguments that are false or empty, as their defaults are."""
     return Step(function, arguments, {name: value for name, value in keywords.items() if value})
 
 
 class Credential(NamedTuple):
+    """A test credential: its environment variable and value, and how it appears in a request."""
+
     variable: str
     value: str
     location: str
@@ -59,18 +74,20 @@ class Credential(NamedTuple):
 
     @property
     def sent(self) -> str:
-        """As a header line with its name in lower case, or as a pair."""
+        """The credential as a header line with a lower-case name, or as `name=value`."""
         if self.location == "header":
             return f"{self.name.lower()}: {self.text}"
         return f"{self.name}={self.text}" if self.name else self.text
 
 
-def credential(scheme: Scheme) -> Credential:
+def _sample_credential(scheme: Scheme) -> Credential:
     suffix = re.sub("[^A-Z0-9]", "_", scheme.name.upper())
     variable, secret = f"MCP_AUTH_{suffix}", f"secret-for-{suffix.lower()}"
     match scheme:
         case ApiKey(location="query"):
-            return Credential(variable, secret, "query", escaped(scheme.parameter), escaped(scheme.prefix + secret))
+            return Credential(
+                variable, secret, "query", percent_encode(scheme.parameter), percent_encode(scheme.prefix + secret)
+            )
         case ApiKey(location="header") if scheme.parameter.lower() == "cookie":
             return Credential(variable, secret, "cookie", "", scheme.prefix + secret)
         case ApiKey():
@@ -82,55 +99,60 @@ def credential(scheme: Scheme) -> Credential:
     return Credential(variable, secret, "header", "Authorization", f"{word} {secret}".lstrip())
 
 
-class Keyring:
-    """The credentials of one API."""
+class ApiCredentials:
+    """The test credentials of one API."""
 
     def __init__(self, api: Api, schemes: list[Scheme]) -> None:
-        self.credentials = {scheme.name: credential(scheme) for scheme in schemes}
-        self._usual = api.security
+        self.credentials = {scheme.name: _sample_credential(scheme) for scheme in schemes}
+        self._default_security = api.security
 
     def alternatives(self, operation: Operation) -> list[list[Credential]]:
-        """With every variable set, the first is sent."""
-        security = self._usual if operation.security is None else operation.security
+        """Return the credentials of each security requirement. If all variables are set, the first is used."""
+        security = self._default_security if operation.security is None else operation.security
         known = ([self.credentials[name] for name in names if name in self.credentials] for names in security)
         return list(filter(None, known))
 
-    def sufficient(self, operation: Operation) -> list[list[str]]:
-        """The sets of variables that are each sent whole when they alone are set."""
+    def variable_sets(self, operation: Operation) -> list[list[str]]:
+        """Return the sets of variables whose credentials are all sent if only that set is configured."""
         sets: list[list[str]] = []
         for alternative in self.alternatives(operation):
             variables = [each.variable for each in alternative]
-            apart = len({(each.location, each.name.lower()) for each in alternative}) == len(alternative)
-            if not apart:
+            distinct = len({(each.location, each.name.lower()) for each in alternative}) == len(alternative)
+            if not distinct:
                 break
             if not any({*earlier} <= {*variables} for earlier in sets):
                 sets.append(variables)
         return sets
 
 
-def target(operation: Operation, arguments: JsonObject) -> tuple[str, str]:
-    """The path, and the query that is written into the operation's own."""
+def expected_target(operation: Operation, arguments: JsonObject) -> tuple[str, str]:
+    """Return the expanded path, and the query that is part of the operation's path template."""
     arguments = {**arguments, **operation.fixed}
-    values = {each.name: spell(each, arguments[each.key]) for each in operation.parameters if each.location == "path"}
+    values = {
+        each.name: serialize_parameter(each, arguments[each.key])
+        for each in operation.parameters
+        if each.location == "path"
+    }
 
-    def filled(template: str, kept: str, ampersand: str) -> str:
+    def expand(template: str, allowed: str, ampersand: str) -> str:
         pieces = re.split(r"\{([^{}]+)\}", template)
         return "".join(
-            values.get(piece, escaped(f"{{{piece}}}")).replace("&", ampersand)
+            values.get(piece, percent_encode(f"{{{piece}}}")).replace("&", ampersand)
             if index % 2
-            else escaped_but(kept, piece)
+            else percent_encode_except(allowed, piece)
             for index, piece in enumerate(pieces)
         )
 
     path, _, query = operation.path.partition("#")[0].partition("?")
-    return filled(path, _IN_PATH, "&"), query and filled(query, _IN_PATH + "?[]", "%26")
+    return expand(path, _PATH_CHARACTERS, "&"), query and expand(query, _PATH_CHARACTERS + "?[]", "%26")
 
 
-def received(operation: Operation, arguments: JsonObject, credentials: Sequence[Credential]) -> Step:
-    path, fixed = target(operation, arguments)
+def expect_request(operation: Operation, arguments: JsonObject, credentials: Sequence[Credential]) -> Step:
+    """Build the step that asserts the exact request that the mock API received."""
+    path, fixed = expected_target(operation, arguments)
     arguments = {**arguments, **operation.fixed}
-    body, media_type = payload(operation, arguments)
-    places: dict[str, list[str]] = {"query": [fixed], "cookie": []}
+    body, media_type = expected_body(operation, arguments)
+    by_location: dict[str, list[str]] = {"query": [fixed], "cookie": []}
     headers = {} if operation.accept == "application/json" else {"accept": ("Accept", operation.accept or "*/*")}
     if media_type:
         headers["content-type"] = "Content-Type", media_type
@@ -138,25 +160,25 @@ def received(operation: Operation, arguments: JsonObject, credentials: Sequence[
         if (value := arguments.get(each.key)) is None or each.location == "path":
             continue
         if each.location == "querystring":
-            places["query"] += _query_string(each, value)
+            by_location["query"] += _query_string(each, value)
         elif each.location != "header" or each.name.lower() == "cookie":
-            places["query" if each.location == "query" else "cookie"].append(spell(each, value))
-        elif text := spell(each, value):
+            by_location["query" if each.location == "query" else "cookie"].append(serialize_parameter(each, value))
+        elif text := serialize_parameter(each, value):
             headers[each.name.lower()] = each.name, text
     for credential in credentials:
         if credential.location == "header":
             headers[credential.name.lower()] = credential.name, credential.text
         else:
-            places[credential.location].append(credential.sent)
+            by_location[credential.location].append(credential.sent)
 
-    line, query = f"{operation.method} {path}", list(filter(None, places["query"]))
-    if query and len(line) + sum(map(len, query)) <= _LONGEST_LINE:
+    line, query = f"{operation.method} {path}", list(filter(None, by_location["query"]))
+    if query and len(line) + sum(map(len, query)) <= _MAX_LINE_LENGTH:
         line, query = f"{line}?{'&'.join(query)}", []
     key = operation.idempotency_header
     keywords = {
         "query": query,
         "headers": dict(headers.values()),
-        "cookies": list(filter(None, places["cookie"])),
+        "cookies": list(filter(None, by_location["cookie"])),
         "fresh_key": key if key and key.lower() not in headers else None,
         "api": operation.api,
     }
@@ -165,6 +187,10 @@ def received(operation: Operation, arguments: JsonObject, credentials: Sequence[
 
 def _query_string(parameter: Parameter, value: Json) -> list[str]:
     if not is_form(parameter.media_type):
-        return [escaped(document(value, parameter.media_type or ""))]
+        return [percent_encode(serialize_content(value, parameter.media_type or ""))]
     fields = {each.name: each for each in parameter.fields} if isinstance(parameter, QueryStringParam) else {}
-    return form(value, fields) if isinstance(value, dict) else [escaped_but(_IN_PATH + "?[]", text_of(value))]
+    return (
+        serialize_form(value, fields)
+        if isinstance(value, dict)
+        else [percent_encode_except(_PATH_CHARACTERS + "?[]", text_of(value))]
+    )

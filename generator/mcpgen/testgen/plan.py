@@ -1,4 +1,4 @@
-"""A project's whole suite, as plain data."""
+"""Plans a project's whole test suite as plain data."""
 
 import ast
 from collections import defaultdict
@@ -11,49 +11,50 @@ from ..model import Example, OperationSource, Project
 from ..runtime.declarations import File, Handler, JsonObject, Operation, Resource, Schema, Tool, variable_suffix
 from ..runtime.schemas.walk import mirrored
 from ..runtime.upstream.variables import is_absolute
-from .arguments import ArgumentMaker, NoArguments
+from .arguments import ArgumentGenerator, NoArguments
 from .cases import (
-    Subject,
+    ToolUnderTest,
     drift_tests,
     example_test,
     file_test,
     listing_test,
-    mirrors,
+    mirrored_headers,
     operation_test,
-    passes_reply,
     prompt_tests,
+    returns_reply_unchanged,
     tool_tests,
 )
-from .expected_requests import Keyring, Test
-from .reference import as_documented, scheme_as_documented
+from .expected_requests import ApiCredentials, Test
+from .reference import reread_operation, reread_scheme
 from .serializer import is_json
 
 _TYPES = frozenset({"string", "integer", "number", "boolean", "array", "object", "null"})
-_ENVELOPE = 3
-"""An object with no more properties than this is taken to wrap the thing that was asked for."""
-_MOST_LAYERS = 20
+_MAX_ENVELOPE_PROPERTIES = 3
+"""The most properties that an object can have and still count as an envelope around the real data."""
+_MAX_LAYERS = 20
 
-_MOST_LISTED = 100
+_MAX_LISTED = 100
 
 Tests = Mapping[str, tuple[Test, ...]]
-"""By the name of what they test."""
+"""Tests by the name of the tool, resource or prompt that they test."""
 
 
-class Promises:
-    """Keeps the types and required properties of a reply and of the things that it lists or wraps, and no more."""
+class _ResponseContracts:
+    """The checks for live tests: a response's types and required properties, and those of what it lists or wraps."""
 
     def __init__(self) -> None:
         self._outlines: dict[tuple[int, int], Schema] = {}
 
-    def of(self, origin: OperationSource | None) -> JsonObject:
+    def for_operation(self, origin: OperationSource | None) -> JsonObject:
+        """Return an operation's success statuses and, for a JSON response, an outline of its schema."""
         responses = dict(origin.operation["responses"].items()) if origin else {}
         statuses = sorted(status for status in responses if status.startswith("2"))
-        promised: JsonObject = {"statuses": [status.upper() for status in statuses] or ["2XX"]}
+        contract: JsonObject = {"statuses": [status.upper() for status in statuses] or ["2XX"]}
         with suppress(BrokenRef):
             if origin and origin.method != "HEAD" and statuses[:1] not in ([], ["204"]):
                 schema = _json_schema(responses[statuses[0]].follow(), origin)
-                promised |= {"reply": outline} if schema and (outline := self._outline(schema, 2)) else {}
-        return promised
+                contract |= {"reply": outline} if schema and (outline := self._outline(schema, 2)) else {}
+        return contract
 
     def _outline(self, node: Node, levels: int) -> Schema:
         nullable = _is_nullable(node.value)
@@ -87,7 +88,7 @@ class Promises:
     def _members(self, layers: list[Node], levels: int) -> Schema:
         nodes = {name: node for each in layers for name, node in each["properties"].items()}
         nodes = {name: node for name, node in nodes.items() if node["writeOnly"].value is not True}
-        wraps = len(nodes) <= _ENVELOPE
+        wraps = len(nodes) <= _MAX_ENVELOPE_PROPERTIES
         properties = {
             name: self._outline(node, levels - 1 if wraps or node["type"].value == "array" else 0)
             for name, node in nodes.items()
@@ -108,10 +109,10 @@ def _json_schema(response: Node, origin: OperationSource) -> Node | None:
 
 
 def _layers(node: Node) -> list[Node]:
-    """The schema and those that it includes."""
+    """Return a schema and those that it includes through `allOf`."""
     layers = [node]
     for layer in layers:
-        if "allOf" in layer and len(layers) < _MOST_LAYERS:
+        if "allOf" in layer and len(layers) < _MAX_LAYERS:
             layers += (
                 each for member in layer["allOf"].elements() if isinstance((each := member.follow()).value, dict)
             )
@@ -129,64 +130,72 @@ def _is_nullable(schema: object) -> bool:
 
 @dataclass(frozen=True)
 class Suite:
+    """A planned test suite."""
+
     tools: Tests
     resources: Tests
     prompts: Tests
     expected: JsonObject
-    """For the tests that hold for any tool. `tests/support/expected.py` describes it."""
+    """The data for the tests that apply to every tool. `tests/support/expected.py` describes it."""
     live: JsonObject
+    """The arguments and expected response of each tool that live tests may call."""
 
 
 def plan_suite(project: Project) -> Suite:
+    """Plan the tests of a project's tools, resources and prompts."""
     return _Planner(project).plan()
 
 
 class _Planner:
+    """The state shared while planning one suite."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
         self._server = server = project.server
         self._apis = {api.name: api for api in server.apis}
-        self._maker = ArgumentMaker((each for each in server.tools if each.name in project.origins), server.definitions)
-        self._promises = Promises()
-        self._unwritten = _unwritten(project.handlers)
+        self._generator = ArgumentGenerator(
+            (each for each in server.tools if each.name in project.origins), server.definitions
+        )
+        self._contracts = _ResponseContracts()
+        self._stub_handlers = _stub_handlers(project.handlers)
         self._examples: dict[str, list[Example]] = defaultdict(list)
         for example in project.examples:
             self._examples[example.tool].append(example)
         roots = (origin.root for origin in project.origins.values())
         self._root = None if project.from_manifest else next(roots, None)
-        """The OpenAPI document, where the project is that and no manifest."""
-        self._keyrings = {
-            api.name: Keyring(
+        """The OpenAPI document, or None if the project comes from a manifest."""
+        self._credentials = {
+            api.name: ApiCredentials(
                 api,
-                [scheme_as_documented(each, self._root) if self._root else each for each in api.schemes],
+                [reread_scheme(each, self._root) if self._root else each for each in api.schemes],
             )
             for api in server.apis
         }
-        self._starts_unset = all(is_absolute(api.base_url) for api in server.apis)
+        self._has_default_urls = all(is_absolute(api.base_url) for api in server.apis)
 
     def plan(self) -> Suite:
         server, usages = self._server, self._project.usages
         tests, entries, live = {}, {}, {}
         for declared in server.tools:
-            tool, subject = self._documented(declared), None
+            tool, subject = self._reread(declared), None
             try:
                 subject = self._subject(tool)
                 own = tuple(tool_tests(subject))
-            except NoArguments as obstacle:
-                own = (Test("", skip=f"no arguments could be made for {tool.name}: {obstacle}"),)
+            except NoArguments as reason:
+                own = (Test("", skip=f"no arguments could be made for {tool.name}: {reason}"),)
             tests[tool.name] = (
                 *own,
                 *drift_tests(usages.get(("tool", tool.name)), subject),
                 *self._example_tests(tool),
             )
-            entries[tool.name] = self._entry(tool, subject)
+            entries[tool.name] = self._expected_entry(tool, subject)
             if isinstance(tool, Operation) and tool.hints.read_only and not tool.confirm:
-                live[tool.name] = self._probe(tool, subject)
+                live[tool.name] = self._live_entry(tool, subject)
         resources = {each.name: tuple(self._resource_tests(each)) for each in server.resources}
         prompts = {
             each.name: (
                 *prompt_tests(each),
-                *self._reminder(each.function),
+                *self._skip_if_stub(each.function),
                 *drift_tests(usages.get(("prompt", each.name))),
             )
             for each in server.prompts
@@ -196,33 +205,33 @@ class _Planner:
     def _api_of(self, operation: Operation) -> str:
         return operation.api or self._server.apis[0].name
 
-    def _documented(self, tool: Tool) -> Tool:
+    def _reread(self, tool: Tool) -> Tool:
         if isinstance(tool, Operation) and (origin := self._project.origins.get(tool.name)):
-            return as_documented(tool, origin, self._apis[self._api_of(tool)], reshaped=self._root is None)
+            return reread_operation(tool, origin, self._apis[self._api_of(tool)], reshaped=self._root is None)
         return tool
 
-    def _subject(self, tool: Tool) -> Subject:
-        arguments = self._maker.make(tool)
+    def _subject(self, tool: Tool) -> ToolUnderTest:
+        arguments = self._generator.make(tool)
         if not isinstance(tool, Operation):
-            return Subject(tool, arguments)
+            return ToolUnderTest(tool, arguments)
         api = self._api_of(tool)
-        credentials = next(iter(self._keyrings[api].alternatives(tool)), [])
-        return Subject(tool, arguments, credentials, self._apis[api].base_url if self._starts_unset else None)
+        credentials = next(iter(self._credentials[api].alternatives(tool)), [])
+        return ToolUnderTest(tool, arguments, credentials, self._apis[api].base_url if self._has_default_urls else None)
 
     def _example_tests(self, tool: Tool) -> list[Test]:
         tests = [example_test(tool, each, number) for number, each in enumerate(self._examples[tool.name], 1)]
-        if reminder := self._reminder(tool.function if isinstance(tool, Handler) else None):
-            return [replace(each, skip=reminder[0].skip) for each in tests] or reminder
+        if skipped := self._skip_if_stub(tool.function if isinstance(tool, Handler) else None):
+            return [replace(each, skip=skipped[0].skip) for each in tests] or skipped
         return tests
 
-    def _reminder(self, function: str | None) -> list[Test]:
-        if function not in self._unwritten:
+    def _skip_if_stub(self, function: str | None) -> list[Test]:
+        if function not in self._stub_handlers:
             return []
         return [Test("runs", skip=f"the handler {function} is not written yet: it raises NotImplementedError")]
 
     def _resource_tests(self, resource: Resource) -> Iterator[Test]:
         yield listing_test(resource)
-        yield from self._reminder(resource.function)
+        yield from self._skip_if_stub(resource.function)
         yield from drift_tests(self._project.usages.get(("resource", resource.uri)))
         if resource.file:
             yield file_test(resource, resource.file)
@@ -230,10 +239,10 @@ class _Planner:
             if operation.name == resource.operation:
                 try:
                     yield operation_test(resource, self._subject(operation))
-                except NoArguments as obstacle:
-                    yield Test("", skip=f"no URI could be made for {resource.name}: {obstacle}")
+                except NoArguments as reason:
+                    yield Test("", skip=f"no URI could be made for {resource.name}: {reason}")
 
-    def _entry(self, tool: Tool, subject: Subject | None) -> JsonObject:
+    def _expected_entry(self, tool: Tool, subject: ToolUnderTest | None) -> JsonObject:
         hints = tool.hints
         entry: JsonObject = {
             "kind": "read" if hints.read_only else "destructive" if hints.destructive else "write",
@@ -241,28 +250,33 @@ class _Planner:
             "only_as_task": tool.only_as_task,
             "listed": tool.pinned or bool(mirrored(tool)),
         }
-        if not (subject and isinstance(tool, Operation) and passes_reply(tool)):
+        if not (subject and isinstance(tool, Operation) and returns_reply_unchanged(tool)):
             return {key: value for key, value in entry.items() if value}
-        arguments = subject.arguments.fewest
-        entry["mirrors"] = mirrors(tool.input, arguments)
-        entry["security"] = self._keyrings[self._api_of(tool)].sufficient(tool)
+        arguments = subject.arguments.minimal
+        entry["mirrors"] = mirrored_headers(tool.input, arguments)
+        entry["security"] = self._credentials[self._api_of(tool)].variable_sets(tool)
         return {key: value for key, value in entry.items() if value} | {"arguments": arguments}
 
-    def _probe(self, tool: Operation, subject: Subject | None) -> JsonObject:
-        """A made-up id finds nothing, or somebody's data, so only values from the spec or the manifest are sent."""
+    def _live_entry(self, tool: Operation, subject: ToolUnderTest | None) -> JsonObject:
+        """Plan a tool's live test, using only values from the spec or the manifest.
+
+        A made-up id would find nothing, or someone else's data.
+        """
         if examples := self._examples[tool.name]:
             arguments = examples[0].arguments
-        elif subject and not subject.arguments.lacking:
-            arguments = subject.arguments.offered
+        elif subject and not subject.arguments.undocumented:
+            arguments = subject.arguments.documented
         else:
-            return {"lacks": subject.arguments.lacking if subject else tool.input.get("required", ["its arguments"])}
-        return {"arguments": arguments} | self._promises.of(self._project.origins.get(tool.name))
+            return {
+                "lacks": subject.arguments.undocumented if subject else tool.input.get("required", ["its arguments"])
+            }
+        return {"arguments": arguments} | self._contracts.for_operation(self._project.origins.get(tool.name))
 
     def _expected(self, tools: JsonObject) -> JsonObject:
         server = self._server
-        searches = server.catalog == "search" or (server.catalog == "auto" and len(tools) > _MOST_LISTED)
+        searches = server.catalog == "search" or (server.catalog == "auto" and len(tools) > _MAX_LISTED)
         prefixes = {f"MCP_UPSTREAM_URL_{variable_suffix(name)}": f"/{name}" for name in self._apis}
-        credentials = (each for keyring in self._keyrings.values() for each in keyring.credentials.values())
+        credentials = (each for api in self._credentials.values() for each in api.credentials.values())
         return {
             "catalog": "search" if searches else "full",
             "capabilities": [*["prompts"] * bool(server.prompts), *["resources"] * bool(server.resources), "tools"],
@@ -275,8 +289,8 @@ class _Planner:
         }
 
 
-def _unwritten(handlers: File | None) -> set[str]:
-    """The functions that end as a scaffold leaves them."""
+def _stub_handlers(handlers: File | None) -> set[str]:
+    """Return the names of the handlers that still only raise NotImplementedError, as scaffolded."""
     names = set()
     with suppress(SyntaxError, ValueError):
         for node in ast.parse(handlers.data if handlers else "").body:

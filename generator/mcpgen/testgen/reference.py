@@ -1,6 +1,6 @@
-"""Reads an operation from its document a second time, so that a fault in lowering shows in the generated tests.
+"""Rereads operations from the OpenAPI document, so that a bug in lowering fails the generated tests.
 
-Only what the OpenAPI specification spells out is read. Where a document needed a repair, the declaration stands.
+Only what the OpenAPI specification defines is read. If a document needed a repair, the lowered value is kept.
 """
 
 import re
@@ -37,34 +37,42 @@ from ..runtime.declarations import (
 _PLAIN_PATH = re.compile(r"/(?:[\w.~/@,=+$-]|(?<!/):|\{[\w.-]+\})*", re.ASCII)
 _PLAIN_URL = re.compile(r"https?://[a-z0-9.-]+(/[\w./-]*)?", re.ASCII)
 _WORD = re.compile(r"[\w.-]+", re.ASCII).fullmatch
-_KINDS: dict[str, type[Parameter]] = {each.location: each for each in (PathParam, QueryParam, HeaderParam, CookieParam)}
+_PARAMETER_CLASSES: dict[str, type[Parameter]] = {
+    each.location: each for each in (PathParam, QueryParam, HeaderParam, CookieParam)
+}
 _QUERY_STYLES = ("form", "spaceDelimited", "pipeDelimited", "deepObject")
 _STYLES = {"path": ("simple", "label", "matrix"), "header": ("simple",), "cookie": ("form", "cookie")}
 _COLLECTIONS = {"csv": None, "ssv": "spaceDelimited", "tsv": "tabDelimited", "pipes": "pipeDelimited", "multi": "form"}
 
 
-def as_documented(operation: Operation, origin: OperationSource, api: Api, *, reshaped: bool) -> Operation:
-    """With `reshaped`, a manifest had its say on servers, credentials and confirmations, so those are not read."""
+def reread_operation(operation: Operation, origin: OperationSource, api: Api, *, reshaped: bool) -> Operation:
+    """Return an operation with its method, path, parameters and body read again from the document.
+
+    Servers, security and confirmation are reread too, unless `reshaped` says that a manifest may have changed them.
+    """
     with suppress(BrokenRef):
         declared = _parameters(origin)
         changes: dict[str, Any] = {"method": origin.method}
         if _PLAIN_PATH.fullmatch(origin.path):
             changes["path"] = origin.path
             taken = {(each.location, each.name) for each in operation.parameters}
-            spare = [node for key, node in declared.items() if key not in taken and key[0] in _KINDS]
+            unmatched = [node for key, node in declared.items() if key not in taken and key[0] in _PARAMETER_CLASSES]
             version = str(origin.root["openapi"].value)
-            changes["parameters"] = tuple(_parameter(each, declared, spare, version) for each in operation.parameters)
-            if not reshaped and not spare:
+            changes["parameters"] = tuple(
+                _parameter(each, declared, unmatched, version) for each in operation.parameters
+            )
+            if not reshaped and not unmatched:
                 changes |= _security(origin, api)
         if operation.body:
             changes["body"] = _body(operation.body, origin, declared)
         if not reshaped:
-            changes |= _caution(operation, origin.method) | _server(origin, api)
+            changes |= _hints(operation, origin.method) | _server(origin, api)
         return replace(operation, **changes)
     return operation
 
 
-def scheme_as_documented(scheme: Scheme, root: Node) -> Scheme:
+def reread_scheme(scheme: Scheme, root: Node) -> Scheme:
+    """Return a security scheme as the document defines it, or unchanged if the definition is nonstandard."""
     for section in (root["components"]["securitySchemes"], root["securityDefinitions"]):
         match section[scheme.name].value:
             case {"type": "apiKey", "in": "header" | "query" | "cookie" as location, "name": str(name)} if _WORD(name):
@@ -83,20 +91,20 @@ def _parameters(origin: OperationSource) -> dict[tuple[str, str], JsonObject]:
 
 
 def _parameter(
-    parameter: Parameter, declared: Mapping[tuple[str, str], JsonObject], spare: list[JsonObject], version: str
+    parameter: Parameter, declared: Mapping[tuple[str, str], JsonObject], unmatched: list[JsonObject], version: str
 ) -> Parameter:
-    """`spare` holds the document's parameters that no declared one has both the name and the place of."""
+    """Reread one parameter. `unmatched` holds the document's parameters that no lowered parameter matches."""
     found = declared.get((parameter.location, parameter.name))
     if found is None and parameter.location != "path":
-        found = next((each for each in spare if each.get("name") == parameter.key and each["in"] != "path"), None)
-    if found is None or "content" in found or found["in"] not in _KINDS:
+        found = next((each for each in unmatched if each.get("name") == parameter.key and each["in"] != "path"), None)
+    if found is None or "content" in found or found["in"] not in _PARAMETER_CLASSES:
         return parameter
     if (style := _style(found, found["in"])) is None:
         return parameter
     # Before 3.2, allowReserved applies to the query alone.
     applies = found["in"] == "query" or version.startswith("3.2")
     reserved = bool((applies and found.get("allowReserved")) or found.get("x-ms-skip-url-encoding"))
-    return _KINDS[found["in"]](
+    return _PARAMETER_CLASSES[found["in"]](
         str(found["name"]),
         parameter.key,
         style=style[0],
@@ -107,7 +115,7 @@ def _parameter(
 
 
 def _style(declared: JsonObject, location: str) -> tuple[Style, bool] | None:
-    """Style and explode, or None where they are not as the specification allows."""
+    """Return a parameter's style and explode, or None if the specification does not allow them."""
     allowed = _STYLES.get(location, _QUERY_STYLES)
     style: Any = declared.get("style", allowed[0])
     explode = declared.get("explode", style in ("form", "cookie", "deepObject"))
@@ -129,11 +137,11 @@ def _body(body: Body, origin: OperationSource, declared: Mapping[tuple[str, str]
     media = origin.operation["requestBody"].follow()["content"][body.media_type].follow()
     form = {name: each for (place, name), each in declared.items() if place == "formData"}
     names = {*form, *_property_names(media["schema"], 0)}
-    spare = names - {field.name for field in body.fields}
+    unmatched = names - {field.name for field in body.fields}
     encodings = media["encoding"].value if isinstance(media["encoding"].value, dict) else {}
 
-    def documented(field: Field) -> Field:
-        if field.name not in names and field.key in spare:
+    def reread_field(field: Field) -> Field:
+        if field.name not in names and field.key in unmatched:
             field = replace(field, name=field.key)
         encoding = form.get(field.name) or encodings.get(field.name)
         is_styled = isinstance(encoding, dict) and (encoding.get("type") == "array" or "style" in encoding)
@@ -141,7 +149,7 @@ def _body(body: Body, origin: OperationSource, declared: Mapping[tuple[str, str]
             return replace(field, style=style[0], explode=style[1])
         return field
 
-    return replace(body, fields=tuple(map(documented, body.fields)))
+    return replace(body, fields=tuple(map(reread_field, body.fields)))
 
 
 def _property_names(schema: Node, depth: int) -> Iterator[str]:
@@ -162,7 +170,8 @@ def _security(origin: OperationSource, api: Api) -> dict[str, Any]:
     return {}
 
 
-def _caution(operation: Operation, method: str) -> dict[str, Any]:
+def _hints(operation: Operation, method: str) -> dict[str, Any]:
+    """Return the hints and confirmation that the HTTP method requires."""
     if method == "DELETE":
         return {"hints": DELETES, "confirm": Confirm()}
     return {"hints": WRITES} if operation.hints.read_only and method not in READ_METHODS else {}

@@ -1,4 +1,7 @@
-"""The body that a call must send, as keywords of the suite's `assert_received`."""
+"""Serializes the parameters and bodies that generated tests expect.
+
+It does not use the runtime's encoders, so that a bug in them fails a test.
+"""
 
 import json
 import re
@@ -29,14 +32,14 @@ from ..runtime.schemas.walk import resolve
 
 Escape = Callable[[str], str]
 
-JOINERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
-# With allowReserved: RFC 3986's reserved characters, less those that would end the value where it stands.
-_KEPT = {"path": "/:@!$&'()*+,;=", "query": "/?:@!$'()*,;=", "cookie": "/?:@!$&'()*+,=[]#"}
+_DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
+# With allowReserved: RFC 3986's reserved characters, except those that would end the value in that location.
+_ALLOWED_RESERVED = {"path": "/:@!$&'()*+,;=", "query": "/?:@!$'()*,;=", "cookie": "/?:@!$&'()*+,=[]#"}
 _NEEDS_ESCAPE = re.compile(r"[^A-Za-z0-9_.~-]").search
 
 _NIL = {"xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance", "xsi:nil": "true"}
 
-_USUAL_TYPES = {
+_DEFAULT_MEDIA_TYPES = {
     "json": "application/json",
     "form": "application/x-www-form-urlencoded",
     "parts": "multipart/form-data",
@@ -46,33 +49,36 @@ _SEQUENCE = re.compile(r"(?i)application/(?:x-)?(?:jsonl|jsonlines|ndjson|(?:geo
 
 
 @lru_cache(4096)
-def escaped(text: str) -> str:
+def percent_encode(text: str) -> str:
     return quote(text, safe="") if _NEEDS_ESCAPE(text) else text
 
 
-def escaped_but(kept: str, text: str) -> str:
-    """What is escaped already stays as it is."""
+def percent_encode_except(allowed: str, text: str) -> str:
+    """Percent-encode text, except for the `allowed` characters and existing escapes."""
     pieces = re.split(r"(%[0-9A-Fa-f]{2})", text)
-    return "".join(piece if index % 2 else quote(piece, safe=kept) for index, piece in enumerate(pieces))
+    return "".join(piece if index % 2 else quote(piece, safe=allowed) for index, piece in enumerate(pieces))
 
 
-def compact(value: Json) -> str:
+def _compact_json(value: Json) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def text_of(value: Json) -> str:
+    """Convert a value to text: a string unchanged, a float without an exponent, and anything else as JSON."""
     if type(value) in (str, int):
         return str(value)
-    return f"{Decimal(repr(value)):f}" if isinstance(value, float) else compact(value)
+    return f"{Decimal(repr(value)):f}" if isinstance(value, float) else _compact_json(value)
 
 
-def document(value: Json, media_type: str) -> str:
-    return compact(value) if is_json(media_type) else text_of(value)
+def serialize_content(value: Json, media_type: str) -> str:
+    """Serialize a value as JSON or as plain text, according to the media type."""
+    return _compact_json(value) if is_json(media_type) else text_of(value)
 
 
-def filled(text: str, values: JsonObject) -> str:
-    spellings = {"{{": "{", "}}": "}"} | {f"{{{name}}}": value for name, value in values.items()}
-    return re.sub("|".join(map(re.escape, spellings)), lambda match: spellings[match[0]], text)
+def fill_placeholders(text: str, values: JsonObject) -> str:
+    """Replace `{name}` placeholders and doubled braces. A placeholder without a value stays."""
+    replacements = {"{{": "{", "}}": "}"} | {f"{{{name}}}": value for name, value in values.items()}
+    return re.sub("|".join(map(re.escape, replacements)), lambda match: replacements[match[0]], text)
 
 
 def is_json(media_type: str) -> bool:
@@ -83,8 +89,8 @@ def is_form(media_type: str | None) -> bool:
     return media_type is None or "x-www-form-urlencoded" in media_type.lower()
 
 
-def pairs(name: str, value: Json, style: str, explode: bool, escape: Escape = str) -> list[tuple[str, str]]:
-    """The names and escaped texts that a value is spread over."""
+def _pairs(name: str, value: Json, style: str, explode: bool, escape: Escape = str) -> list[tuple[str, str]]:
+    """Expand a value into pairs of a name and escaped text, according to `style` and `explode`."""
     if not isinstance(value, list | dict):
         return [(name, escape(text_of(value)))]
     if style == "deepObject":
@@ -93,12 +99,12 @@ def pairs(name: str, value: Json, style: str, explode: bool, escape: Escape = st
     members = [(key, each) for key, each in members if each is not None]
     if not explode:
         texts = [text_of(each) for member in members for each in member[isinstance(value, list) :]]
-        joiner = escape(JOINERS[style]) if style in JOINERS else ","
-        return [(name, joiner.join(map(escape, texts)))] if texts else []
+        delimiter = escape(_DELIMITERS[style]) if style in _DELIMITERS else ","
+        return [(name, delimiter.join(map(escape, texts)))] if texts else []
     if isinstance(value, list):
         return [(name, escape(text_of(each))) for _, each in members]
     inner = (
-        pairs(key, each, "form" if isinstance(each, list) else "deepObject", True, escape) for key, each in members
+        _pairs(key, each, "form" if isinstance(each, list) else "deepObject", True, escape) for key, each in members
     )
     return [pair for each in inner for pair in each]
 
@@ -111,71 +117,71 @@ def _leaves(name: str, value: Json) -> Iterator[tuple[str, str]]:
         yield name, text_of(value)
 
 
-def _joined(value: Json, delimiters: str) -> str:
+def _join_nested(value: Json, delimiters: str) -> str:
     if not (delimiters and isinstance(value, list)):
         return text_of(value)
-    return delimiters[0].join(_joined(each, delimiters[1:]) for each in value)
+    return delimiters[0].join(_join_nested(each, delimiters[1:]) for each in value)
 
 
-def spell(parameter: Parameter, value: Json) -> str:
-    """The parameter's share of the path, the query, the Cookie header or its own header."""
+def serialize_parameter(parameter: Parameter, value: Json) -> str:
+    """Serialize a parameter as it appears in the path, the query, the Cookie header or its own header."""
     location, style, explode = parameter.location, str(parameter.style), parameter.explode
-    escape: Escape = escaped
+    escape: Escape = percent_encode
     if parameter.inner_delimiters and isinstance(value, list):
-        value = [_joined(each, parameter.inner_delimiters) for each in value]
+        value = [_join_nested(each, parameter.inner_delimiters) for each in value]
     if parameter.media_type and location == "header" and is_json(parameter.media_type):
         value = json.dumps(value, separators=(",", ":"))
     elif parameter.media_type:
-        value, style = document(value, parameter.media_type), "simple"
+        value, style = serialize_content(value, parameter.media_type), "simple"
     if location == "header" or style == "cookie":
         escape = str
     elif parameter.allow_reserved:
-        escape = lambda text: escaped_but(_KEPT[location], text)  # noqa: E731
-    spread = pairs(parameter.name, value, style, explode, escape)
+        escape = lambda text: percent_encode_except(_ALLOWED_RESERVED[location], text)  # noqa: E731
+    pairs = _pairs(parameter.name, value, style, explode, escape)
     if location in ("query", "cookie"):
-        key = str if style == "cookie" else escaped
-        return ("&" if location == "query" else "; ").join([f"{key(name)}={text}" for name, text in spread])
+        key = str if style == "cookie" else percent_encode
+        return ("&" if location == "query" else "; ").join([f"{key(name)}={text}" for name, text in pairs])
     if style == "matrix":
-        return "".join(f";{escaped(name)}{text and '='}{text}" for name, text in spread)
+        return "".join(f";{percent_encode(name)}{text and '='}{text}" for name, text in pairs)
     keyed = explode and isinstance(value, dict)
-    texts = [f"{escape(name)}={text}" if keyed else text for name, text in spread]
+    texts = [f"{escape(name)}={text}" if keyed else text for name, text in pairs]
     return "".join(f".{text}" for text in texts) if style == "label" else ",".join(texts)
 
 
-def markup(value: Json, layout: Schema) -> str:
+def _serialize_xml(value: Json, layout: Schema) -> str:
     holder = Element("holder")
     # A document has one root, whatever its schema says.
     root = layout | {"xml": layout.get("xml", {}) | {"nodeType": "element"}}
-    _place(holder, "root", value, root, layout.get("$defs", {}))
+    _add_node(holder, "root", value, root, layout.get("$defs", {}))
     return tostring(holder[0], encoding="unicode", short_empty_elements=False)
 
 
-def _place(parent: Element, name: str, value: Json, schema: Schema, definitions: Schema) -> None:
+def _add_node(parent: Element, name: str, value: Json, schema: Schema, definitions: Schema) -> None:
     schema = resolve(schema, definitions) or schema
     xml = schema.get("xml", {})
-    kind = _kind(xml, value)
+    kind = _node_type(xml, value)
     if kind not in ("element", "attribute"):
-        _fill(parent, name, value, schema, definitions)
+        _add_content(parent, name, value, schema, definitions)
         return
     name, prefix = xml.get("name", name), xml.get("prefix")
     tag = f"{prefix}:{name}" if prefix and ":" not in name else name
     if kind == "element":
         parent = SubElement(parent, tag)
-        _fill(parent, name, value, schema, definitions)
+        _add_content(parent, name, value, schema, definitions)
     if "namespace" in xml and (prefix or kind == "element"):
         parent.set(f"xmlns:{prefix}" if prefix else "xmlns", xml["namespace"])
     if kind == "attribute":
         parent.set(tag, text_of(value))
 
 
-def _fill(parent: Element, name: str, value: Json, schema: Schema, definitions: Schema) -> None:
+def _add_content(parent: Element, name: str, value: Json, schema: Schema, definitions: Schema) -> None:
     if isinstance(value, dict):
         properties = schema.get("properties", {})
         for key in (key for key in properties | value if key in value):
-            _place(parent, key, value[key], properties.get(key, {}), definitions)
+            _add_node(parent, key, value[key], properties.get(key, {}), definitions)
     elif isinstance(value, list):
         for item in value:
-            _place(parent, name, item, schema.get("items", {}), definitions)
+            _add_node(parent, name, item, schema.get("items", {}), definitions)
     elif value is None:
         parent.attrib |= _NIL
     elif len(parent):
@@ -184,7 +190,7 @@ def _fill(parent: Element, name: str, value: Json, schema: Schema, definitions: 
         parent.text = (parent.text or "") + text_of(value)
 
 
-def _kind(xml: Schema, value: Json) -> str:
+def _node_type(xml: Schema, value: Json) -> str:
     if "nodeType" in xml:
         return str(xml["nodeType"])
     if xml.get("attribute"):
@@ -192,8 +198,8 @@ def _kind(xml: Schema, value: Json) -> str:
     return "none" if isinstance(value, list) and not xml.get("wrapped") else "element"
 
 
-def payload(operation: Operation, arguments: JsonObject) -> tuple[JsonObject, str | None]:
-    """The keywords, and the Content-Type where it is not the usual one for them."""
+def expected_body(operation: Operation, arguments: JsonObject) -> tuple[JsonObject, str | None]:
+    """Return the body as keyword arguments for `assert_received`, and its Content-Type unless that is the default."""
     body = operation.body
     if body is None:
         return {}, None
@@ -209,11 +215,11 @@ def payload(operation: Operation, arguments: JsonObject) -> tuple[JsonObject, st
             return {}, None
     keyword, content = _content(body, value)
     media_type = _media_type(body)
-    return {keyword: content}, None if media_type == _USUAL_TYPES.get(keyword) else media_type
+    return {keyword: content}, None if media_type == _DEFAULT_MEDIA_TYPES.get(keyword) else media_type
 
 
-def form(value: JsonObject, fields: Mapping[str, Field]) -> list[str]:
-    """The text of each property."""
+def serialize_form(value: JsonObject, fields: Mapping[str, Field]) -> list[str]:
+    """Serialize each property of a URL-encoded form."""
     texts = (_form_field(fields.get(name, Field(name)), each) for name, each in value.items() if each is not None)
     return list(filter(None, texts))
 
@@ -225,20 +231,22 @@ def _content(body: Body, value: Json) -> tuple[str, Json]:
         case JsonBody(), _ if not sequence:
             return "json", value
         case JsonBody(), _ if sequence and not isinstance(value, str):
-            return "content", "".join(f"{chr(0x1E) if sequence[1] else ''}{compact(each)}\n" for each in _items(value))
+            return "content", "".join(
+                f"{chr(0x1E) if sequence[1] else ''}{_compact_json(each)}\n" for each in _items(value)
+            )
         case FormBody(), dict():
-            return "form", form(value, fields)
+            return "form", serialize_form(value, fields)
         case MultipartBody(), dict():
             return "parts", [part for name in value for part in _parts(fields.get(name, Field(name)), value[name])]
         case XmlBody(layout=layout), _ if not str(value).lstrip().startswith("<"):
-            return "xml", markup(value, layout)
+            return "xml", _serialize_xml(value, layout)
         case BinaryBody(), _:
             return "content", b64decode(value)
     return "content", text_of(value)
 
 
 def _media_type(body: Body) -> str:
-    """Without what the stand-in uses to read the body. A sample file is plain text, which a range may admit."""
+    """Return the expected media type, without boundary or charset. A range becomes text/plain if that can match."""
     if "*" in body.media_type:
         is_text = not isinstance(body, BinaryBody) or fnmatch("text/plain", body.media_type)
         return "text/plain" if is_text else "application/octet-stream"
@@ -249,16 +257,16 @@ def _items(value: Json) -> list[Json]:
     return [each for each in (value if isinstance(value, list) else [value]) if each is not None]
 
 
-def _document(field: Field, value: Json) -> str:
-    return markup(value, field.layout) if field.layout else document(value, field.media_type or "")
+def _serialize_field(field: Field, value: Json) -> str:
+    return _serialize_xml(value, field.layout) if field.layout else serialize_content(value, field.media_type or "")
 
 
 def _form_field(field: Field, value: Json) -> str:
     if field.style:
         style = QueryParam(field.name, style=field.style, explode=field.explode, allow_reserved=field.allow_reserved)
-        return spell(style, value)
-    texts = [_document(field, value)] if field.media_type else map(text_of, _items(value))
-    return "&".join(f"{escaped(field.name)}={escaped(text)}" for text in texts)
+        return serialize_parameter(style, value)
+    texts = [_serialize_field(field, value)] if field.media_type else map(text_of, _items(value))
+    return "&".join(f"{percent_encode(field.name)}={percent_encode(text)}" for text in texts)
 
 
 def _parts(field: Field, value: Json) -> Iterator[tuple[Json, ...]]:
@@ -267,9 +275,13 @@ def _parts(field: Field, value: Json) -> Iterator[tuple[Json, ...]]:
     if field.file:
         yield from ((field.name, b64decode(each), *typed) for each in _items(value))
     elif field.style and isinstance(value, list | dict):
-        yield from pairs(field.name, value, field.style, field.explode)
+        yield from _pairs(field.name, value, field.style, field.explode)
     elif is_json(declared) and value is not None:
-        yield field.name, compact(value), declared
+        yield field.name, _compact_json(value), declared
     else:
         for each in _items(value):
-            yield field.name, _document(field, each), *(typed or ["application/json"] * isinstance(each, list | dict))
+            yield (
+                field.name,
+                _serialize_field(field, each),
+                *(typed or ["application/json"] * isinstance(each, list | dict)),
+            )

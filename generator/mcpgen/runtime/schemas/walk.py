@@ -12,7 +12,7 @@ DEFS = "#/$defs/"
 MIRROR = "x-mcp-header"
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
-_ONE = frozenset(
+_SCHEMA_KEYWORDS = frozenset(
     {
         "additionalProperties",
         "contains",
@@ -27,52 +27,52 @@ _ONE = frozenset(
         "unevaluatedProperties",
     }
 )
-_LISTED = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
-_NAMED = frozenset({"$defs", "dependentSchemas", "patternProperties", "properties"})
-_NESTING = _ONE | _LISTED | _NAMED
+_ARRAY_KEYWORDS = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
+_MAP_KEYWORDS = frozenset({"$defs", "dependentSchemas", "patternProperties", "properties"})
+_SUBSCHEMA_KEYWORDS = _SCHEMA_KEYWORDS | _ARRAY_KEYWORDS | _MAP_KEYWORDS
 
 
 class Mirror(NamedTuple):
-    """An argument that also travels as the header `Mcp-Param-{header}`."""
+    """An argument that is also sent as the header `Mcp-Param-{header}`."""
 
     path: tuple[str, ...]
     header: str
 
 
 def children(schema: Schema) -> list[Schema]:
-    """The schemas directly inside this one, but for `true` and `false`."""
-    if _NESTING.isdisjoint(schema):
+    """Return a schema's direct subschemas, except for boolean ones."""
+    if _SUBSCHEMA_KEYWORDS.isdisjoint(schema):
         return []
     inside: list[Json] = []
     for keyword, value in schema.items():
-        if keyword in _NAMED and isinstance(value, dict):
+        if keyword in _MAP_KEYWORDS and isinstance(value, dict):
             inside += value.values()
-        elif keyword in _LISTED and isinstance(value, list):
+        elif keyword in _ARRAY_KEYWORDS and isinstance(value, list):
             inside += value
-        elif keyword in _ONE:
+        elif keyword in _SCHEMA_KEYWORDS:
             inside.append(value)
     return [each for each in inside if isinstance(each, dict)]
 
 
-def with_children(schema: Schema, change: Callable[[Schema], Json]) -> Schema:
-    """A copy in which `change` has replaced each of `children(schema)`."""
+def with_children(schema: Schema, transform: Callable[[Schema], Json]) -> Schema:
+    """Return a copy of a schema with `transform` applied to each of `children(schema)`."""
 
-    def changed(value: Json) -> Json:
-        return change(value) if isinstance(value, dict) else value
+    def apply(value: Json) -> Json:
+        return transform(value) if isinstance(value, dict) else value
 
     copy = dict(schema)
     for keyword, value in schema.items():
-        if keyword in _NAMED and isinstance(value, dict):
-            copy[keyword] = {name: changed(each) for name, each in value.items()}
-        elif keyword in _LISTED and isinstance(value, list):
-            copy[keyword] = [changed(each) for each in value]
-        elif keyword in _ONE:
-            copy[keyword] = changed(value)
+        if keyword in _MAP_KEYWORDS and isinstance(value, dict):
+            copy[keyword] = {name: apply(each) for name, each in value.items()}
+        elif keyword in _ARRAY_KEYWORDS and isinstance(value, list):
+            copy[keyword] = [apply(each) for each in value]
+        elif keyword in _SCHEMA_KEYWORDS:
+            copy[keyword] = apply(value)
     return copy
 
 
 def ref_steps(schema: Schema) -> list[str]:
-    """The name of the definition that the schema's `$ref` points into, then any further steps. Empty if it has none."""
+    """Split a schema's `$ref` into the definition's name and any further tokens. Return [] unless it is in `$defs`."""
     ref = schema.get("$ref")
     if not isinstance(ref, str) or not ref.startswith(DEFS):
         return []
@@ -80,12 +80,12 @@ def ref_steps(schema: Schema) -> list[str]:
 
 
 def pointer_steps(ref: str) -> list[str]:
-    """Those of a `$ref` within one document, such as `#/$defs/a~1b`."""
+    """Split a local `$ref`, such as `#/$defs/a~1b`, into unescaped JSON Pointer tokens."""
     return [step.replace("~1", "/").replace("~0", "~") for step in unquote(ref).split("/")[1:]]
 
 
 def descend(value: Json, steps: Iterable[str | int]) -> Json:
-    """What lies at the end of a JSON Pointer's steps, or None."""
+    """Return the value at a sequence of JSON Pointer tokens, or None."""
     try:
         for step in steps:
             value = value[int(step) if isinstance(value, list) else str(step)]
@@ -162,28 +162,29 @@ def flatten(schema: Json, definitions: Definitions) -> Schema:
 
 
 def references(schema: Schema, definitions: Definitions, known: Container[str] = ()) -> Iterator[str]:
-    """The name of each definition that the schema reaches, without going through the `known` ones."""
+    """Yield the name of each definition that a schema references, directly or not, skipping the `known` ones."""
     seen: set[str] = set()
-    waiting = [schema]
-    while waiting:
-        each = waiting.pop()
-        waiting.extend(children(each))
+    stack = [schema]
+    while stack:
+        each = stack.pop()
+        stack.extend(children(each))
         for name in ref_steps(each)[:1] if "$ref" in each else ():
             if name not in seen and name not in known and name in definitions:
                 seen.add(name)
                 yield name
                 if isinstance(definitions[name], dict):
-                    waiting.append(definitions[name])
+                    stack.append(definitions[name])
 
 
 def standalone(schema: Schema, definitions: Definitions) -> Schema:
-    """The schema with every definition that it reaches in its own `$defs`."""
+    """Return a schema with every definition that it references copied into its own `$defs`."""
     own = schema.get("$defs", {})
     reached = {name: definitions[name] for name in sorted(references(schema, definitions, own))}
     return {**schema, "$defs": own | reached} if reached else schema
 
 
 def mirrored(tool: Tool) -> tuple[Mirror, ...]:
+    """Return the arguments of a tool that are also sent as Mcp-Param headers."""
     return tuple(_mirrors(tool.input, ()))
 
 
