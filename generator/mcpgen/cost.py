@@ -65,7 +65,7 @@ class CatalogCost:
 def catalog_cost(server: Server, choice: str | None = None) -> CatalogCost:
     """Estimate the cost of a server's catalog. `choice`, from MCP_CATALOG, overrides the server's setting."""
     describer = Describer(server.definitions)
-    full = [describer.lean(tool, modern=True) for tool in server.tools]
+    full = [describer.lean_definition(tool, modern=True) for tool in server.tools]
     catalog = Catalog(server, Settings(catalog=choice))
     served = full if catalog.kind == "full" else msgspec.json.decode(catalog.listing(LOCAL, modern=True))
     tools = [

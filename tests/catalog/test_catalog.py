@@ -98,7 +98,7 @@ def test_scopes_hold_in_areas_search_describe_and_suggestions():
     assert found("salaries") == ["listSalaries"]
     assert found("salaries", GUEST) == []
     assert "listSalaries" not in found("listSalaries", GUEST)
-    assert "listSalaries" not in catalog().unknown("list_salaries", GUEST)
+    assert "listSalaries" not in catalog().unknown_tool_message("list_salaries", GUEST)
     with pytest.raises(ToolError, match="Unknown tool"):
         catalog().route("describe_tool", {"name": "listSalaries"}, GUEST)
     tool, _ = catalog().route("listSalaries", {"_describe": "*"}, GUEST)

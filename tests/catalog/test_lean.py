@@ -7,14 +7,14 @@ from jsonschema_rs import Draft202012Validator
 from mcpgen.runtime.catalog.definition import Describer
 from mcpgen.runtime.declarations import DELETES, READS, WRITES, Operation, Tool
 from mcpgen.runtime.schemas.outline import outlines
-from mcpgen.runtime.schemas.walk import mirrored, standalone
+from mcpgen.runtime.schemas.walk import bundle_definitions, mirrored_arguments
 from mcpgen.runtime.text import json_size
 
 STRING = {"type": "string"}
 
 
 def definition(tool, definitions, modern=True):
-    return Describer(definitions).lean(tool, modern)
+    return Describer(definitions).lean_definition(tool, modern)
 
 
 def takes(**properties):
@@ -68,7 +68,7 @@ def test_no_tool_passes_16_kb(arguments, text):
     lean = definition(tool, HEAVY)
     assert json_size(lean) <= 16_000
     assert lean.get("description", "") == text or lean["description"].endswith("[shortened]")
-    assert Describer(HEAVY).whole(tool).get("description", "") == text
+    assert Describer(HEAVY).full_definition(tool).get("description", "") == text
 
 
 def test_top_level_arguments_are_kept_whatever_their_size():
@@ -114,12 +114,12 @@ def test_annotations(hints, expected):
 def test_mirrored_arguments_are_found_and_survive_shortening():
     schema = takes(where=takes(region=STRING | {"x-mcp-header": "Region"}, rest=ref("Top")))
     lean = advertised(schema)
-    assert mirrored(Tool(name="op", input=lean)) == ((("where", "region"), "Region"),)
+    assert mirrored_arguments(Tool(name="op", input=lean)) == ((("where", "region"), "Region"),)
 
 
 def test_a_schema_s_own_definition_wins():
     schema = takes(a=ref("Small"), b=ref("a~1b")) | {"$defs": {"Small": STRING}}
-    assert standalone(schema, HEAVY | {"a/b": STRING})["$defs"] == {"Small": STRING, "a/b": STRING}
+    assert bundle_definitions(schema, HEAVY | {"a/b": STRING})["$defs"] == {"Small": STRING, "a/b": STRING}
 
 
 def random_schema(rng, depth, refs=True):
@@ -162,7 +162,7 @@ def test_an_outline_never_refuses_what_its_schema_accepts():
     for _ in range(600):
         definitions = {name: random_schema(rng, 2, refs=False) for name in "AB"}
         schema = random_schema(rng, 3)
-        whole = Draft202012Validator(standalone(schema, definitions))
+        whole = Draft202012Validator(bundle_definitions(schema, definitions))
         values = [value for value in (random_value(rng, 3) for _ in range(25)) if whole.is_valid(value)]
         accepted += len(values)
         for outline in outlines(schema, definitions, 3000):

@@ -3,7 +3,7 @@
 import pytest
 
 from mcpgen.manifest.inputs import declared_properties
-from mcpgen.runtime.schemas.walk import flatten, included, inline_ref, layers, resolve
+from mcpgen.runtime.schemas.walk import flatten, included_schemas, inline_ref, layers, resolve
 
 DEFINITIONS = {
     "Id": {"type": "integer", "description": "An id."},
@@ -27,8 +27,8 @@ def test_a_pointer_outside_the_definitions_needs_the_root():
 
 def test_included_lists_the_target_before_the_members():
     schema = ref("Id") | {"anyOf": [True], "allOf": [False]}
-    assert included(schema, DEFINITIONS) == [DEFINITIONS["Id"], False, True]
-    assert included(schema, {}, ["allOf"]) == [None, False]
+    assert included_schemas(schema, DEFINITIONS) == [DEFINITIONS["Id"], False, True]
+    assert included_schemas(schema, {}, ["allOf"]) == [None, False]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """The text helpers that the compiler and the runtime share."""
 
-from mcpgen.runtime.text import escape_invisible, name_words, squash, words
+from mcpgen.runtime.text import escape_invisible, name_words, normalize_name, words
 
 
 def test_words_keep_numbers_and_plural_acronyms_whole():
@@ -12,7 +12,7 @@ def test_name_words_split_at_numbers_and_after_acronyms():
 
 
 def test_squash_keeps_letters_of_any_script():
-    assert squash("$Page[Größe]_2") == "pagegröße2"
+    assert normalize_name("$Page[Größe]_2") == "pagegröße2"
 
 
 def test_escape_invisible_keeps_line_endings_and_joiners():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from mcpgen.runtime.declarations import ApiKey
 from mcpgen.runtime.masking import Secret, holds_secret, mask_text
-from mcpgen.runtime.upstream.auth.fields import auth_fields, operator_headers, secrets_in_fixed, secrets_in_path
+from mcpgen.runtime.upstream.auth.fields import auth_fields, parse_operator_headers, secrets_in_fixed, secrets_in_path
 
 NAMED_ENTITIES = str.maketrans({"&": "&amp;", "/": "&sol;", "+": "&plus;", "=": "&equals;", "_": "&lowbar;"})
 
@@ -100,7 +100,7 @@ def test_a_key_is_masked_without_whatever_it_was_sent_after(prefix, credential):
     ],
 )
 def test_an_ordinary_header_is_no_secret(header):
-    assert operator_headers(header).secrets == ()
+    assert parse_operator_headers(header).secrets == ()
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_an_ordinary_header_is_no_secret(header):
     ],
 )
 def test_a_header_is_a_secret_by_its_name_or_its_value(header, secret):
-    assert masked(operator_headers(header.format(secret)).secrets, f"dark {secret}") == "dark ***"
+    assert masked(parse_operator_headers(header.format(secret)).secrets, f"dark {secret}") == "dark ***"
 
 
 def test_a_token_in_a_base_url_is_a_secret_and_an_id_only_suspected():

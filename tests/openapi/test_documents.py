@@ -12,7 +12,7 @@ from mcpgen.loader.reader import Reader
 from mcpgen.openapi.lowering import Description, lower_openapi
 from mcpgen.openapi.names import argument_names, package_name, tool_names
 from mcpgen.openapi.operations import Filter, Selection
-from mcpgen.runtime.schemas.walk import standalone
+from mcpgen.runtime.schemas.walk import bundle_definitions
 from support.shared import ROOT
 
 SHOP = {
@@ -152,7 +152,7 @@ def test_values_of_the_wrong_type_never_crash_or_give_an_invalid_schema(load):
                 *filter(None, map(description.output_schema, description.entries)),
             ]
             for schema in schemas:
-                jsonschema_rs.Draft202012Validator(standalone(schema, description.definitions))
+                jsonschema_rs.Draft202012Validator(bundle_definitions(schema, description.definitions))
                 checked += 1
     assert checked > 500
 

@@ -66,7 +66,7 @@ def test_anonymous_callers_have_an_allowance_each(start):
     ],
 )
 def test_only_a_trusted_proxy_speaks_for_another(peer, forwarded, address):
-    assert TrustedProxies(networks("10.0.0.0/8")).of(peer, forwarded) == f"address:{address}"
+    assert TrustedProxies(networks("10.0.0.0/8")).client_address(peer, forwarded) == f"address:{address}"
 
 
 class Counter:

@@ -57,7 +57,7 @@ def test_a_python_value_is_held_to_the_budget():
 
 def fitted(schema, value):
     tool = Handler(name="t", function="t", input={}, output=schema)
-    return json.loads(msgspec.json.encode(asyncio.run(OutputSchemas(DEFINITIONS).fit(tool, result_of(value)))))
+    return json.loads(msgspec.json.encode(asyncio.run(OutputSchemas(DEFINITIONS).conform(tool, result_of(value)))))
 
 
 @pytest.mark.parametrize(

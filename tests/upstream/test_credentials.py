@@ -70,6 +70,14 @@ def test_arguments_join_credentials_and_do_not_replace_them(api, upstream):
     assert sent_credentials(upstream) == ["X-Key: head-1234", "Cookie: sid=cookie-1234; theme=dark"]
 
 
+@pytest.mark.parametrize("name", ["Cookie", "cookie"])
+def test_a_key_in_the_cookie_header_is_sent_with_the_other_cookies(bench, upstream, name):
+    env = {"MCP_AUTH_KEY": "sid=cookie-1234", "MCP_UPSTREAM_HEADERS": "Cookie: region=eu"}
+    schemes, parameters = (ApiKey("key", parameter=name),), (CookieParam("theme"),)
+    bench(upstream.url, schemes=schemes, needs=(("key",),), env=env, parameters=parameters).call({"theme": "dark"})
+    assert sent_credentials(upstream) == ["Cookie: region=eu; sid=cookie-1234; theme=dark"]
+
+
 @pytest.mark.parametrize(
     ("variable", "value"),
     [

@@ -1,4 +1,4 @@
-"""Starts the server once, cut off from this machine's settings, store and network."""
+"""Fixtures that start the server, isolated from this machine's settings, store and network."""
 
 import asyncio
 import os
@@ -49,7 +49,7 @@ def runner() -> Iterator[asyncio.Runner]:
 
 @pytest.fixture(scope="session")
 def shared_api(runner: asyncio.Runner, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Api]:
-    """While it runs, the environment points every server at it."""
+    """Start the mock API, and point every server at it through the environment."""
     with closing(Api(runner)) as api, pytest.MonkeyPatch.context() as patch:
         for name in list(filter(_INHERITED.fullmatch, os.environ)):
             patch.delenv(name)
@@ -75,6 +75,6 @@ def client(runner: asyncio.Runner, shared_api: Api) -> Iterator[Client]:
 
 @pytest.fixture
 def start(runner: asyncio.Runner, api: Api) -> Iterator[Start]:
-    """Starts another server, with the variables that it is given. An empty one counts as unset."""
+    """Return a function that starts another server with the given variables. An empty one counts as unset."""
     with ExitStack() as stack:
         yield lambda **settings: Client(stack.enter_context(closing(App(runner, settings))), api)

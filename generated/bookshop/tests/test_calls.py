@@ -1,6 +1,7 @@
-"""What holds for any call of the API: how its reply comes back, which credential goes with it, and the rate limit."""
+"""Tests that apply to any call of the API: its result, its credentials, and the rate limit."""
 
 import json
+from base64 import b64encode
 from typing import Any
 
 import pytest
@@ -15,12 +16,17 @@ BY_CREDENTIALS = {" ".join(variables): call for call in reversed(CALLS) for vari
 NO_CREDENTIALS = dict.fromkeys(EXPECTED.credentials, "")
 
 
+def for_each_api(variable: str) -> list[str]:
+    """Return the name that a variable has for each API."""
+    return [name.replace("MCP_UPSTREAM_URL", variable, 1) for name in EXPECTED.prefixes]
+
+
 def attempt(client: Client, call: Call) -> Any:
     return client.attempt(call.name, call.arguments, mirrors=call.tool.mirrors, confirm=call.tool.confirms)
 
 
 def credentials_in(request: Request) -> set[str]:
-    """The variables whose credentials the request presents."""
+    """Return the variables whose credentials the request carries."""
     places = {
         "header": [f"{name}: {value}" for name, value in request.headers.items()],
         "query": request.query.split("&"),
@@ -57,7 +63,9 @@ def test_each_way_to_authorize_works_alone(start: Start, api: Api, variables: st
 @pytest.mark.parametrize(**some(lambda tool: tool.security))
 def test_a_missing_credential_is_named_when_the_api_wants_it(start: Start, api: Api, call: Call) -> None:
     api.answer({}, status=401)
-    assert call.tool.security[0][0] in text_of(attempt(start(**NO_CREDENTIALS), call))
+    message = text_of(attempt(start(**NO_CREDENTIALS), call))
+    assert "missing" in message
+    assert call.tool.security[0][0] in message
     assert not credentials_in(api.requests[0])
 
 
@@ -68,6 +76,37 @@ def test_a_credential_that_the_api_repeats_is_hidden(client: Client, api: Api, v
     api.answer({"message": f"none of {', '.join(secrets)} is valid"}, status=401)
     shown = json.dumps(attempt(client, call))
     assert [secret for secret in secrets if secret in shown] == []
+
+
+@pytest.mark.parametrize(**ANY_CALL)
+@pytest.mark.parametrize("as_json", [False, True], ids=["lines", "JSON"])
+def test_upstream_headers_are_sent_and_only_their_secrets_hidden(
+    start: Start, api: Api, call: Call, as_json: bool
+) -> None:
+    headers = {"X-Test-Token": "header-secret", "X-Test-Tenant": "tenant-a1b2c3d4", "Cookie": "test_sid=cookie-secret"}
+    text = json.dumps(headers) if as_json else "\n".join(f"{name}: {value}" for name, value in headers.items())
+    api.answer({"message": "header-secret and cookie-secret are not valid for tenant-a1b2c3d4"}, status=401)
+    shown = json.dumps(attempt(start(**dict.fromkeys(for_each_api("MCP_UPSTREAM_HEADERS"), text)), call))
+    assert api.requests[0].headers["x-test-token"] == "header-secret"
+    assert "test_sid=cookie-secret" in api.requests[0].headers["cookie"]
+    assert "header-secret" not in shown
+    assert "cookie-secret" not in shown
+    assert "tenant-a1b2c3d4" in shown
+
+
+@pytest.mark.parametrize("variables", sorted(BY_CREDENTIALS))
+def test_a_callers_credential_replaces_the_servers(start: Start, api: Api, variables: str) -> None:
+    credential = EXPECTED.credentials[variables.split()[0]].value + "-of-the-caller"
+    settings = {name: f"X-Test-Credential-{n}" for n, name in enumerate(for_each_api("MCP_CALLER_HEADER"))}
+    client = start(**settings)
+    client.headers |= dict.fromkeys(settings.values(), credential)
+    attempt(client, BY_CREDENTIALS[variables])
+    (request,) = api.requests
+    assert not credentials_in(request)
+    if ":" in credential:
+        assert request.headers["authorization"] == f"Basic {b64encode(credential.encode()).decode()}"
+    else:
+        assert "-of-the-caller" in " ".join([request.query, *request.headers.values()])
 
 
 @pytest.mark.parametrize(**some(lambda tool: not tool.confirms))

@@ -1,4 +1,4 @@
-"""The two ways to offer the tools: all of them in the list, or four that search and call the rest."""
+"""Tests of the two catalogs: the full list of tools, and the four tools that search and call the rest."""
 
 import jsonschema_rs
 import pytest

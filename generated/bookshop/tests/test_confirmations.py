@@ -1,4 +1,4 @@
-"""How a confirmation works. The tests in tools/ check that each tool that needs one asks for it."""
+"""Tests of the confirmation flow. The tests in tools/ check that each tool that needs one asks for it."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import pytest
 
 from .support.api import Api
 from .support.client import Client, Start, answer, question_of
-from .support.expected import Call, some
+from .support.expected import EXPECTED, Call, some
 
 pytestmark = pytest.mark.parametrize(**some(lambda tool: tool.confirms))
 
@@ -25,6 +25,11 @@ def test_the_question_shows_the_request_that_follows(client: Client, api: Api, c
     assert not retry(client, call, answer(asked))["result"].get("isError")
     (request,) = api.requests
     assert f"{request.method} {api.url}{request.path}" in question_of(asked)
+
+
+def test_the_question_shows_no_credential(call: Call, asked: Any) -> None:
+    secrets = [each.value.rpartition(":")[2] for each in EXPECTED.credentials.values()]
+    assert [secret for secret in secrets if secret in question_of(asked)] == []
 
 
 @pytest.mark.parametrize("action", ["decline", "cancel", "accept"], ids=["declined", "cancelled", "answered no"])
@@ -57,7 +62,7 @@ def test_a_yes_without_its_state_is_asked_again(client: Client, api: Api, call: 
     api.assert_untouched()
 
 
-def test_a_client_that_cannot_ask_is_told_the_way_out(client: Client, api: Api, call: Call) -> None:
+def test_a_client_that_cannot_ask_is_told_about_mcp_confirm(client: Client, api: Api, call: Call) -> None:
     response = client.send_call(call.name, call.arguments, mirrors=call.tool.mirrors, capabilities={})
     assert response.refusal == (400, -32021)
     assert "MCP_CONFIRM=off" in response.message["error"]["message"]

@@ -1,4 +1,4 @@
-"""Calls read-only tools on the real API, with your MCP_ variables, and reports where it has drifted from its spec."""
+"""Live tests, which call read-only tools on the real API with your MCP_ variables and report drift from the spec."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ import pytest
 from .support.direct import Direct
 
 PROBES = json.loads((Path(__file__).parent / "live.json").read_bytes())
-NOT_DRIFT = {401: "needs a credential", 403: "needs a right that the credential lacks", 429: "hit a rate limit"}
+NOT_DRIFT = {401: "needs a credential", 403: "needs a permission that the credential lacks", 429: "hit a rate limit"}
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def test_the_api_keeps_to_its_spec(direct: Direct, runner: asyncio.Runner, name:
         pytest.fail(f"the spec promises {' or '.join(probe['statuses'])}, and the API gave {status}", pytrace=False)
     if status == probe["statuses"][0] and "reply" in probe:
         errors = jsonschema_rs.Draft202012Validator(probe["reply"], mask="the value").iter_errors(_json(reply.body))
-        if drift := sorted({f"{_place(error.instance_path)}: {error.message}" for error in errors}):
+        if drift := sorted({f"{_format_path(error.instance_path)}: {error.message}" for error in errors}):
             pytest.fail("the reply is not as the spec says:\n" + "\n".join(drift), pytrace=False)
 
 
@@ -50,6 +50,6 @@ def _json(body: bytes) -> object:
         pytest.fail("the spec promises JSON, and the reply is not", pytrace=False)
 
 
-def _place(steps: list[str | int]) -> str:
-    """With no indexes, so that a fault in every item of a list is told once."""
+def _format_path(steps: list[str | int]) -> str:
+    """Format a path in the reply without indexes, so that an error in every item of a list is reported once."""
     return "reply" + "".join("[]" if isinstance(step, int) else f".{step}" for step in steps)

@@ -1,4 +1,4 @@
-"""The rules of MCP 2026-07-28 that hold whatever the tools are, and the 2025 handshake."""
+"""Tests of the MCP 2026-07-28 rules that apply to any server, and of the 2025 handshake."""
 
 from typing import Any
 
@@ -49,6 +49,7 @@ def test_a_notification_gets_no_response(client: Client) -> None:
         pytest.param([LIST], -32600, id="batch"),
         pytest.param(LIST | {"id": None}, -32600, id="null id"),
         pytest.param(LIST | {"jsonrpc": "1.0"}, -32600, id="not JSON-RPC 2.0"),
+        pytest.param(LIST | {"params": [1]}, -32602, id="params not an object"),
         pytest.param(LIST | {"params": {}}, -32602, id="no _meta"),
         pytest.param(LIST | {"params": {"_meta": {f"{PREFIX}protocolVersion": VERSION}}}, -32602, id="no capabilities"),
         pytest.param(envelope("tools/list", {"cursor": "never issued"}), -32602, id="unknown cursor"),
@@ -64,7 +65,7 @@ def test_a_header_must_repeat_the_body(client: Client, header: str, value: str |
     assert client.send("tools/call", UNKNOWN_TOOL, headers={header: value}).refusal == (400, -32020)
 
 
-def test_a_name_may_travel_in_base64(client: Client) -> None:
+def test_a_name_may_be_sent_in_base64(client: Client) -> None:
     response = client.send("tools/call", UNKNOWN_TOOL, headers={"Mcp-Name": "=?base64?bm8gc3VjaCB0b29s?="})
     assert response.refusal == (400, -32602)
 

@@ -19,7 +19,7 @@ from ..loader.input_limits import deep_recursion
 from ..model import Project
 from ..runtime.declarations import Json, JsonObject, Schema, Server
 from ..runtime.errors import RpcError, ToolError
-from ..runtime.json_codec import decode, decode_rounded, encode, keep_literal
+from ..runtime.json_codec import decode, decode_rounded, encode, parse_exact_float
 from ..runtime.observability.logs import configure_logging
 from ..runtime.server.local import LocalClient, dry_run
 from ..runtime.server.service import Service
@@ -57,7 +57,7 @@ def _parse_arguments(text: str) -> JsonObject:
     """Parse the JSON operand, or standard input if it is `-`."""
     data = sys.stdin.buffer.read() if text == "-" else os.fsencode(text)
     try:
-        return msgspec.json.Decoder(dict, float_hook=keep_literal).decode(data.decode("utf-8-sig"))
+        return msgspec.json.Decoder(dict, float_hook=parse_exact_float).decode(data.decode("utf-8-sig"))
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         help = """quote one object for the shell, as in '{"id": 1}'"""
         raise CommandError(f"the arguments are not a JSON object: {error}", help, status=2) from None

@@ -27,7 +27,7 @@ from ..manifest import is_manifest
 from ..manifest.decoding import json_schema
 from ..manifest.starter import starter
 from ..openapi.lowering import Description
-from ..openapi.names import given_package_name, package_name
+from ..openapi.names import package_name, validate_package_name
 from ..runtime.catalog.catalog import catalog_kind
 from ..runtime.declarations import JsonObject, Server
 from .console import CommandError, format_json, print_out, progress, show_findings, stdout_is_utf8
@@ -166,7 +166,7 @@ def run_init(arguments: Namespace) -> int:
     if arguments.name is None:
         name = package_name(description.title if description else Path.cwd().name)
     else:
-        name = given_package_name(arguments.name, Place("--name"), findings)
+        name = validate_package_name(arguments.name, Place("--name"), findings)
         findings.raise_errors()
     create_file(path, starter(name, spec and _relative_location(path.parent, spec), description).encode())
     print_out(f"Created {path}. Edit it, then:\n  mcpgen build {shlex.quote(str(path))}")

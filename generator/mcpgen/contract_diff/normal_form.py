@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from ..openapi.values import JSON_TYPES
 from ..runtime.declarations import Json, Schema
-from ..runtime.schemas.walk import breadth_first, included
+from ..runtime.schemas.walk import breadth_first, included_schemas
 
 Subschema: TypeAlias = Schema | bool
 
@@ -47,7 +47,7 @@ class Scope:
         return self._cache.setdefault((frozenset(kept), decided), NormalForm(tuple(kept.values()), self, decided))
 
     def _included(self, schema: Schema) -> Iterator[Json]:
-        return map(_without_false, included(schema, self._definitions, ["allOf"], self._root))
+        return map(_without_false, included_schemas(schema, self._definitions, ["allOf"], self._root))
 
 
 def _without_false(schema: Json) -> Json:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..runtime.declarations import JsonObject, Operation, Server, Tool
 from ..runtime.settings import Settings
-from ..runtime.upstream.variables import URL, Variable, is_absolute, preferred, variables
+from ..runtime.upstream.variables import URL, Variable, is_absolute, preferred_variable, variables
 from .literals import json_document
 
 _SENTENCE_END = re.compile(r"(?<=\.)\s+(?=[A-Z])|\n")
@@ -65,7 +65,7 @@ class Manual:
 
 
 def build_manual(server: Server) -> Manual:
-    urls = {preferred(URL, server, api): api.base_url for api in server.apis if is_absolute(api.base_url)}
+    urls = {preferred_variable(URL, server, api): api.base_url for api in server.apis if is_absolute(api.base_url)}
 
     def setting(variable: Variable) -> Setting:
         return Setting(variable.name, variable.meaning, urls.get(variable.name, ""), variable.required)

@@ -71,7 +71,7 @@ def _fixtures(test: Test) -> list[str]:
 
 
 def _function(stem: str, test: Test) -> str:
-    name = f"test_{stem}__{test.aspect}" if test.aspect else f"test_{stem}"
+    name = f"test_{stem}__{test.suffix}" if test.suffix else f"test_{stem}"
     signature = brackets(f"def {name}(", [Code(f"{each}: {_FIXTURES[each]}") for each in _fixtures(test)], ")")
     steps = (Step("pytest.skip", (test.skip,)), *test.steps) if test.skip else test.steps
     return "\n".join([lay_out(signature, after=" -> None:"), *(line for step in steps for line in _statements(step))])
@@ -82,10 +82,10 @@ def _statements(step: Step) -> Iterable[str]:
     items = [("", expression(each)) for each in step.arguments]
     items += [(f"{name}=", expression(each)) for name, each in step.keywords.items()]
     call = Group(f"{step.function}(", items, ")")
-    if step.gives is UNSET:
+    if step.returns is UNSET:
         return [lay_out(call, INDENT)]
     # The writer cannot split a comparison across lines, so each side gets its own statement.
-    expected = lay_out(expression(step.gives), INDENT, "expected: object = ")
+    expected = lay_out(expression(step.returns), INDENT, "expected: object = ")
     return [lay_out(call, INDENT, "result = "), expected, f"{INDENT}assert result == expected"]
 
 

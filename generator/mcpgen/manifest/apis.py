@@ -15,7 +15,7 @@ from ..diagnostics import Findings, Place, SpecError
 from ..loader.node import Node
 from ..loader.reader import Reader
 from ..openapi.lowering import Description
-from ..openapi.operations import Entry, Filter, Selection, Target
+from ..openapi.operations import Filter, FilterTarget, OperationEntry, Selection
 from ..runtime.declarations import Api, Operation, Poll, Schema, Scheme, Security, Tool, variable_suffix
 from .call_graph import CallSite
 from .format import METHODS, ApiEntry, FilterEntry, Manifest, PollEntry, RequestLine, ToolEntry, parse_request_line
@@ -45,7 +45,7 @@ class ApiSource:
         """
         if self.description is None:
             return None
-        groups: dict[str, list[Entry]] = {}
+        groups: dict[str, list[OperationEntry]] = {}
         for entry in self.description.entries:
             if (security := entry.origin.operation["security"].value) and not entry.origin.root["security"].value:
                 groups.setdefault(repr(security), []).append(entry)
@@ -72,15 +72,15 @@ class RawOperation:
     name: str
     source: ApiSource
     description: Description
-    entry: Entry
+    entry: OperationEntry
 
     @property
     def route(self) -> str:
         return f"{self.entry.origin.method} {self.entry.origin.path}"
 
     @property
-    def target(self) -> Target:
-        target = Target.of(self.entry)
+    def target(self) -> FilterTarget:
+        target = FilterTarget.of(self.entry)
         return dataclasses.replace(target, names=(self.name, *target.names))
 
 
@@ -322,16 +322,16 @@ class InternalOperations:
             report_unknown(self._findings, call, "operation", call.name, [*self._tools, *self._apis.operations])
 
 
-def _filter_entries(api: ApiEntry, entries: Sequence[Entry], findings: Findings) -> list[Entry]:
+def _filter_entries(api: ApiEntry, entries: Sequence[OperationEntry], findings: Findings) -> list[OperationEntry]:
     """Return the operations that pass an API's `include` and `exclude` filters."""
     include = tuple(_parse_filters(api.include or (), api.at["include"], entries, findings))
     exclude = tuple(_parse_filters(api.exclude, api.at["exclude"], entries, findings))
     selection = Selection(include, exclude)
-    return [each for each in entries if selection.admits(each)] if include or api.include is None else []
+    return [each for each in entries if selection.selects_entry(each)] if include or api.include is None else []
 
 
 def _parse_filters(
-    specs: Sequence[FilterEntry | str], at: Node, entries: Sequence[Entry], findings: Findings
+    specs: Sequence[FilterEntry | str], at: Node, entries: Sequence[OperationEntry], findings: Findings
 ) -> Iterator[Filter]:
     for each in specs:
         if isinstance(each, str):
@@ -355,7 +355,7 @@ def _parse_filters(
         yield from filters
 
 
-def _check_filter(found: Filter, at: Node, entries: Sequence[Entry], findings: Findings) -> None:
+def _check_filter(found: Filter, at: Node, entries: Sequence[OperationEntry], findings: Findings) -> None:
     """Report each term of a filter that matches no operation.
 
     A plain name is an error, because a typo in `exclude` would expose what it was meant to hide. A glob is a warning,
@@ -372,7 +372,7 @@ def _check_filter(found: Filter, at: Node, entries: Sequence[Entry], findings: F
             report_unknown(findings, at[key], key, pattern, _filter_values(key, entries))
 
 
-def _filter_values(key: str, entries: Sequence[Entry]) -> set[str]:
+def _filter_values(key: str, entries: Sequence[OperationEntry]) -> set[str]:
     return {
         "tag": {tag for each in entries for tag in each.tags},
         "path": {each.origin.path for each in entries},

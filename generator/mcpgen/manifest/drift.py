@@ -14,7 +14,7 @@ from ..model import UNKNOWN, CallUsage, Mismatch, Usage, ValueType, ValueUsage, 
 from ..openapi.responses import ReplyTypes, read_success
 from ..runtime.declarations import Handler, Json, Operation, Poll, Schema, Server, Tool
 from ..runtime.schemas.walk import inline_ref
-from ..runtime.text import clip_json, series, squash
+from ..runtime.text import clip_json, join_truncated, normalize_name
 from .apis import Apis, RawOperation
 from .call_graph import CallSite, CodeSummary, FieldSite, StaticValue
 from .format import Manifest, PaginateEntry, ToolEntry, uri_placeholders
@@ -184,8 +184,8 @@ class DriftChecker:
     ) -> frozenset[str]:
         """Return the poll arguments that the server can fill from the call, the first reply or its Location header."""
         available = {*first.fields, *tool.input.get("properties", ()), *(each.name for each in tool.parameters)}
-        names = set(map(squash, available))
-        found = {key for alias, key in argument_aliases(poller).items() if squash(alias) in names}
+        names = set(map(normalize_name, available))
+        found = {key for alias, key in argument_aliases(poller).items() if normalize_name(alias) in names}
         if (raw := self._raw_operations.get(tool.name)) and read_success(raw.entry.origin).headers & _LOCATION_HEADERS:
             return wanted
         return wanted if len(wanted - found) == 1 and "id" in first.fields else wanted & found
@@ -339,7 +339,7 @@ class TypeInference:
             return value.others() if value.others else UNKNOWN
         if "object" in value.types:
             help = did_you_mean(
-                nearest(name, value.fields), f"choose from {series(sorted(value.fields), _MAX_CHOICES_LENGTH)}"
+                nearest(name, value.fields), f"choose from {join_truncated(sorted(value.fields), _MAX_CHOICES_LENGTH)}"
             )
             return self._problem(f'{_describe_value(value)} has no field "{name}"', help)
         help = f"write [].{name} to take it from each item" if "array" in value.types else ""
@@ -410,7 +410,7 @@ class TypeInference:
             choices = [each for each in value.enum if isinstance(each, str)]
             help = did_you_mean(
                 nearest(literal, choices),
-                f"choose from {series(list(map(clip_json, value.enum)), _MAX_CHOICES_LENGTH)}",
+                f"choose from {join_truncated(list(map(clip_json, value.enum)), _MAX_CHOICES_LENGTH)}",
             )
             self._problem(f"{_describe_value(value)} is never {clip_json(literal)}", help)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from ..diagnostics import Findings, Place
-from ..openapi.operations import Selection, Target
+from ..openapi.operations import FilterTarget, Selection
 from ..runtime.declarations import READ_METHODS, Handler, Operation, Poll, Prompt, Resource, Server, Tool
 from .apis import Apis, RawOperation
 from .call_graph import CodeSummary, RequestSite
@@ -21,7 +21,7 @@ class _Reachable(NamedTuple):
     """Everything that a tool, resource or prompt can run, transitively."""
 
     tools: dict[str, Tool]
-    requests: list[Target]
+    requests: list[FilterTarget]
     computed_calls: list[Place]
 
 
@@ -115,7 +115,7 @@ class ServerFilter:
                 return f'it calls the handler tool "{tool.name}", which no --include matches'
         return None
 
-    def _first_not_included(self, member: _Member) -> Target | None:
+    def _first_not_included(self, member: _Member) -> FilterTarget | None:
         """Return the member's first request that no `--include` matches.
 
         A handler tool's requests are matched under its own name and tag. An operation's polls are always included with
@@ -127,19 +127,19 @@ class ServerFilter:
                 return request
         return None
 
-    def _requests_of(self, member: _Member) -> list[Target]:
+    def _requests_of(self, member: _Member) -> list[FilterTarget]:
         """Return each request that the member can send, with the member's name and tags added to its own."""
-        own = self._target(member) if isinstance(member, Tool) else Target()
+        own = self._target(member) if isinstance(member, Tool) else FilterTarget()
         requests = self._find_reachable(member).requests
         return [replace(each, names=(*each.names, *own.names), tags=(*each.tags, *own.tags)) for each in requests]
 
-    def _target(self, tool: Tool) -> Target:
+    def _target(self, tool: Tool) -> FilterTarget:
         if raw := self._raw_operations.get(tool.name):
             target = raw.target
         elif isinstance(tool, Operation):
-            target = Target(method=tool.method, path=tool.path.partition("?")[0])
+            target = FilterTarget(method=tool.method, path=tool.path.partition("?")[0])
         else:
-            target = Target()
+            target = FilterTarget()
         return replace(target, names=(tool.name, *target.names), tags=(*target.tags, *[tool.tag] * bool(tool.tag)))
 
     def _find_reachable(self, member: _Member) -> _Reachable:
@@ -165,12 +165,12 @@ class ServerFilter:
         reachable.requests.extend([self._annotation_target(each, reachable.requests) for each in handlers])
         return reachable
 
-    def _request_target(self, site: RequestSite) -> Target:
+    def _request_target(self, site: RequestSite) -> FilterTarget:
         """Return the filter target of a `ctx.request`, with its operation's name and tags if it is documented."""
         raw = self._apis.match_request(site.method, site.path) if site.method and site.path else None
-        return raw.target if raw else Target(method=site.method, path=site.path)
+        return raw.target if raw else FilterTarget(method=site.method, path=site.path)
 
-    def _annotation_target(self, handler: Handler, requests: list[Target]) -> Target:
+    def _annotation_target(self, handler: Handler, requests: list[FilterTarget]) -> FilterTarget:
         """Return the filter target that a handler's annotations imply.
 
         A read counts as GET, a write as POST, and a destructive handler as DELETE.

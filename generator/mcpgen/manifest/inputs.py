@@ -11,13 +11,13 @@ from ..loader.node import Node
 from ..openapi.operations import TOKEN
 from ..runtime.declarations import Json, Schema
 from ..runtime.schemas.walk import (
-    MIRROR,
+    HEADER_KEYWORD,
     breadth_first,
+    bundle_definitions,
     children,
-    included,
+    included_schemas,
     inline_ref,
     non_null,
-    standalone,
     with_children,
 )
 from ..runtime.text import words
@@ -118,7 +118,7 @@ def _schema_errors(schema: Schema, draft: str) -> Iterator[jsonschema_rs.Validat
 def first_violation(value: Json, schema: Schema, definitions: Mapping[str, Schema]) -> str | None:
     """Validate a value, and return the first error message or None."""
     validator = jsonschema_rs.Draft202012Validator(
-        standalone(schema, definitions), validate_formats=False, offline=True
+        bundle_definitions(schema, definitions), validate_formats=False, offline=True
     )
     error = next(validator.iter_errors(value), None)
     return ": ".join([*map(str, error.instance_path), error.message]) if error else None
@@ -192,7 +192,7 @@ def with_mirrors(schema: Schema, entry: ToolEntry, definitions: Mapping[str, Sch
     marked = {
         name: {"type": "string"}
         | without_null(properties[name], definitions)
-        | {MIRROR: name if argument.mirror is True else argument.mirror}
+        | {HEADER_KEYWORD: name if argument.mirror is True else argument.mirror}
         for name, argument in entry.args.items()
         if argument.mirror and name in properties and entry.input is None
     }
@@ -209,7 +209,7 @@ def with_mirrors(schema: Schema, entry: ToolEntry, definitions: Mapping[str, Sch
 
 def _find_mirrors(schema: Schema, path: tuple[str, ...] | None) -> Iterator[tuple[tuple[str, ...] | None, Schema]]:
     """Yield each subschema marked for mirroring, with its path if it is reached through `properties` alone."""
-    if MIRROR in schema:
+    if HEADER_KEYWORD in schema:
         yield path, schema
     names = {id(each): name for name, each in schema.get("properties", {}).items()}
     for child in children(schema):
@@ -217,9 +217,9 @@ def _find_mirrors(schema: Schema, path: tuple[str, ...] | None) -> Iterator[tupl
 
 
 def _mirror_problem(schema: Schema, path: tuple[str, ...] | None, headers: set[str]) -> str | None:
-    header = schema[MIRROR]
+    header = schema[HEADER_KEYWORD]
     if not path:
-        return f"{MIRROR} may mark only what is reached through properties alone"
+        return f"{HEADER_KEYWORD} may mark only what is reached through properties alone"
     if not isinstance(header, str) or not TOKEN.fullmatch(header):
         return f"{format_value(header)} cannot be part of a header name"
     if schema.get("type") not in _MIRRORED_TYPES or schema.keys() & {"$ref", "anyOf", "oneOf", "allOf"}:
@@ -265,7 +265,7 @@ def declared_properties(schema: Schema) -> dict[str, Schema]:
     named: list[str] = []
 
     def branches(each: Schema) -> list[Json]:
-        return [*included(each, schema.get("$defs", {})), each.get("then"), each.get("else")]
+        return [*included_schemas(each, schema.get("$defs", {})), each.get("then"), each.get("else")]
 
     for part in breadth_first([schema], branches):
         found |= {name: inline_ref(each, {}) for name, each in part.get("properties", {}).items() if name not in found}

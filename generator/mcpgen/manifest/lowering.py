@@ -11,11 +11,11 @@ from ..diagnostics import Findings, Place, SpecError
 from ..loader.node import Node
 from ..loader.reader import Reader
 from ..model import Example, OperationSource, Project, file_name
-from ..openapi.names import given_package_name, package_name
+from ..openapi.names import package_name, validate_package_name
 from ..openapi.operations import Selection
 from ..runtime.catalog.gateway import GATEWAY
 from ..runtime.declarations import Cache, Operation, Schema, Server, Tool, XmlBody
-from ..runtime.schemas.walk import standalone
+from ..runtime.schemas.walk import bundle_definitions
 from .apis import Apis, InternalOperations, RawOperation
 from .decoding import decode, decoder_for
 from .drift import DriftChecker
@@ -192,9 +192,9 @@ def _build_server(
 
 def _choose_package_name(manifest: Manifest, name: str | None, findings: Findings) -> str:
     if name is not None:
-        return given_package_name(name, Place("--name"), findings)
+        return validate_package_name(name, Place("--name"), findings)
     if re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", manifest.name):
-        return given_package_name(manifest.name, manifest.at["name"].place, findings)
+        return validate_package_name(manifest.name, manifest.at["name"].place, findings)
     return package_name(manifest.name)
 
 
@@ -229,7 +229,7 @@ def _used_definitions(server: Server, definitions: Mapping[str, Schema]) -> dict
     bodies = [tool.body for tool in tools if isinstance(tool, Operation)]
     roots = [schema for tool in tools for schema in (tool.input, tool.output) if schema]
     roots += [body.layout for body in bodies if isinstance(body, XmlBody)]
-    return dict(standalone({"allOf": roots}, definitions).get("$defs", {}))
+    return dict(bundle_definitions({"allOf": roots}, definitions).get("$defs", {}))
 
 
 def _origins(tools: _Tools, server: Server) -> dict[str, OperationSource]:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from ..diagnostics import Findings, Place
 from ..loader.node import Node
-from ..openapi.names import MAX_LENGTH, cleaned, with_digest
+from ..openapi.names import MAX_LENGTH, sanitize_name, with_digest
 from ..runtime import text
 from ..runtime.declarations import Json
 from .format import Entry
@@ -15,7 +15,7 @@ _MAX_CHOICES_LENGTH = 160
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
     """Return the known name that is most similar to `name`, or None if none is close."""
-    return next(iter(text.nearest(name, known)), None)
+    return next(iter(text.close_matches(name, known)), None)
 
 
 def did_you_mean(suggestion: str | None, fallback: str = "") -> str:
@@ -42,7 +42,7 @@ def report_unknown(
 ) -> None:
     """Report an unknown name. The help suggests the closest known name, or else lists them all and adds `fallback`."""
     names = sorted(known)
-    choices = f"choose from {text.series(names, _MAX_CHOICES_LENGTH)}" if names else ""
+    choices = f"choose from {text.join_truncated(names, _MAX_CHOICES_LENGTH)}" if names else ""
     help = did_you_mean(suggestion or nearest(name, names), ", or ".join(filter(None, (choices, fallback))))
     findings.error(at.place, f"unknown-{kind.lower()}", f'unknown {kind} "{name}"', help)
 
@@ -78,8 +78,8 @@ def report_misplaced(findings: Findings, entry: Entry, keys: Iterable[str], reas
 
 def check_name(name: str, what: str, at: Node, findings: Findings, extra_help: str = "") -> None:
     """Report a tool, argument or API name of invalid length or with invalid characters."""
-    if not 0 < len(name) <= MAX_LENGTH or cleaned(name) != name:
-        valid = cleaned(name).strip("_")[:MAX_LENGTH]
+    if not 0 < len(name) <= MAX_LENGTH or sanitize_name(name) != name:
+        valid = sanitize_name(name).strip("_")[:MAX_LENGTH]
         message = f"the name of {what} must be 1 to {MAX_LENGTH} letters, digits, _, - or ."
         findings.error(at.place, "bad-name", message, f'write "{valid}"{extra_help}' if valid else "")
 

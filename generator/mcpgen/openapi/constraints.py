@@ -18,7 +18,7 @@ from ..diagnostics import Findings
 from ..loader.node import Node
 from ..runtime.declarations import Json, Schema
 from ..runtime.schemas.walk import children
-from ..runtime.text import squash
+from ..runtime.text import normalize_name
 from .merging import BOUNDS, CONDITIONS, MergedSchema, SchemaMerger
 from .prose import join_paragraphs, plain_text
 from .values import JSON_TYPES, TYPE_ALIASES, boolean, type_keyword
@@ -63,7 +63,7 @@ def convert_annotations(merged: MergedSchema, types: list[str]) -> Schema:
     schema: Schema = {}
     description, title = plain_text(values.get("description")), plain_text(values.get("title"))
     # A title of one word, or one that repeats the property's name, was made by a code generator.
-    if " " in title and squash(title) != squash(str(merged.node.steps[-1:])):
+    if " " in title and normalize_name(title) != normalize_name(str(merged.node.steps[-1:])):
         description = join_paragraphs(title, description)
     if description:
         schema["description"] = description

@@ -13,8 +13,8 @@ from ..runtime.catalog.gateway import GATEWAY
 from ..runtime.declarations import Api, Confirm, Operation, Schema, Server
 from ..runtime.hints import actions_in, hints_for
 from .merging import Components, SchemaMerger
-from .names import argument_names, given_package_name, package_name
-from .operations import Entry, Selection, find_entries
+from .names import argument_names, package_name, validate_package_name
+from .operations import OperationEntry, Selection, find_entries
 from .pagination import with_paging
 from .parameters import Argument, DeclaredParameter, ParameterConverter, collect_parameters, with_mcp_headers
 from .prose import join_paragraphs, plain_text
@@ -35,11 +35,11 @@ def lower_openapi(root: Node, findings: Findings, *, name: str | None, selection
     if name is None:
         name = package_name(description.title or posixpath.splitext(source)[0])
     else:
-        name = given_package_name(name, Place("--name"), findings)
+        name = validate_package_name(name, Place("--name"), findings)
     for unmatched in selection.unmatched_filters(description.entries):
         message = f"the filter {unmatched} matches no operation"
         findings.warning(Place(root.document.name), "idle-filter", message, "check its spelling")
-    selected = [entry for entry in description.entries if selection.admits(entry)]
+    selected = [entry for entry in description.entries if selection.selects_entry(entry)]
     tools = {entry.name: tool for entry in selected if (tool := description.lower(entry))}
     if not tools:
         _report_no_tools(root, findings, has_operations=bool(description.entries), selected=bool(selected))
@@ -103,7 +103,7 @@ class Description:
         self._input_roots: list[Schema] = []
         self._output_roots: list[Schema] = []
 
-    def lower(self, entry: Entry) -> Operation | None:
+    def lower(self, entry: OperationEntry) -> Operation | None:
         """Convert an entry to an Operation. Returns None and reports a finding if it cannot be called correctly."""
         try:
             operation = self._lower(entry)
@@ -115,7 +115,7 @@ class Description:
         self._input_roots.append(operation.input)
         return operation
 
-    def output_schema(self, entry: Entry) -> Schema | None:
+    def output_schema(self, entry: OperationEntry) -> Schema | None:
         """Return the schema of the JSON response, without the constraints that real responses often violate."""
         node = read_success(entry.origin).schema
         if node is None:
@@ -136,7 +136,7 @@ class Description:
         """The definitions that the lowered operations and output schemas refer to."""
         return self._inputs.definitions(self._input_roots) | self._outputs.definitions(self._output_roots)
 
-    def _lower(self, entry: Entry) -> Operation:
+    def _lower(self, entry: OperationEntry) -> Operation:
         origin, findings = entry.origin, self._findings
         path, declared = collect_parameters(origin, findings)
         security, declared = self._credentials.split(origin, declared)
@@ -214,7 +214,7 @@ def _first_paragraph(text: str) -> str:
     return sentences + end.strip()
 
 
-def _tool_description(entry: Entry, body: BodyArguments) -> str:
+def _tool_description(entry: OperationEntry, body: BodyArguments) -> str:
     origin = entry.origin
     for owner in (origin.operation, origin.path_item):
         if text := join_paragraphs(plain_text(owner["summary"].value), plain_text(owner["description"].value)):

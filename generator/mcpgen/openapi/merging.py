@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 from ..diagnostics import Findings
 from ..loader.node import BrokenRef, Node
 from ..runtime.declarations import Json
-from ..runtime.schemas.walk import MIRROR
-from .names import assign_names, cleaned, with_digest
+from ..runtime.schemas.walk import HEADER_KEYWORD
+from .names import assign_names, sanitize_name, with_digest
 from .values import boolean, parse_types, strings
 
 Keywords: TypeAlias = dict[str, Any]
@@ -26,7 +26,18 @@ _ENUM_KEYWORDS = ("const", "enum")
 _STRUCTURE = frozenset({"properties", "items", "schema", "allOf", "anyOf", "oneOf", "additionalProperties"})
 
 _REF_SIBLINGS = frozenset(
-    {"title", "description", "default", "example", "examples", "deprecated", "readOnly", "writeOnly", "xml", MIRROR}
+    {
+        "title",
+        "description",
+        "default",
+        "example",
+        "examples",
+        "deprecated",
+        "readOnly",
+        "writeOnly",
+        "xml",
+        HEADER_KEYWORD,
+    }
 )
 """The siblings of a `$ref` that are kept before 3.1. The specification ignores them, but authors rely on them."""
 
@@ -50,7 +61,7 @@ class Components:
             return with_digest(name, variant) if variant else name
         steps = [step for step in last.steps if isinstance(step, str) and step not in _STRUCTURE]
         label = steps[-1] if steps else posixpath.splitext(posixpath.basename(last.document.uri))[0]
-        return with_digest(cleaned(label), " ".join([*map(self._address, nodes), variant]))
+        return with_digest(sanitize_name(label), " ".join([*map(self._address, nodes), variant]))
 
     def subtypes(self, base: Node) -> list[Node]:
         """Return the named schemas that extend `base` through `allOf`, directly or indirectly."""
@@ -71,7 +82,8 @@ class Components:
     @cached_property
     def _names(self) -> dict[object, str]:
         candidates = [
-            (key if key == cleaned(key) else "", cleaned(key), with_digest(cleaned(key), key)) for key in self.schemas
+            (key if key == sanitize_name(key) else "", sanitize_name(key), with_digest(sanitize_name(key), key))
+            for key in self.schemas
         ]
         return {node.identity: name for node, name in zip(self.schemas.values(), assign_names(candidates), strict=True)}
 

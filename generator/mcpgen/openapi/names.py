@@ -43,7 +43,7 @@ def package_name(text: str) -> str:
     return f"{name}_mcp" if name in _RESERVED else name
 
 
-def given_package_name(text: str, place: Place, findings: Findings) -> str:
+def validate_package_name(text: str, place: Place, findings: Findings) -> str:
     """Validate a package name that the user chose, replacing `-` with `_`. Reports an error if it is invalid."""
     name = text.replace("-", "_")
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,99}", name):
@@ -79,7 +79,7 @@ def assign_names(candidates: Sequence[Sequence[str]], taken: Iterable[str] = ())
     return names
 
 
-def cleaned(text: str, invalid: re.Pattern[str] = _INVALID_IN_ARGUMENT) -> str:
+def sanitize_name(text: str, invalid: re.Pattern[str] = _INVALID_IN_ARGUMENT) -> str:
     """Replace each run of characters that a name cannot have with `_`."""
     return invalid.sub("_", text).strip("_") if invalid.search(text) else text
 
@@ -90,7 +90,7 @@ def tool_names(operations: Sequence[tuple[str, str, str]]) -> list[str]:
 
 
 def _tool_candidates(operation_id: str, method: str, path: str) -> tuple[str, ...]:
-    clean = cleaned(operation_id, _INVALID_IN_TOOL)
+    clean = sanitize_name(operation_id, _INVALID_IN_TOOL)
     route = "_".join([method.lower(), *re.findall(r"[A-Za-z0-9]+", path.replace("{", "/by/"))])
     derived = f"{clean}_{route}" if clean else route
     return clean if clean == operation_id else "", clean, derived, with_digest(derived, f"{method} {path}")
@@ -105,7 +105,7 @@ def argument_names(parameters: Sequence[tuple[str, str]], taken: Iterable[str] =
 
 @lru_cache(maxsize=4096)
 def _argument_candidates(name: str, location: str, repeated: bool) -> tuple[str, ...]:
-    clean = cleaned(name)
+    clean = sanitize_name(name)
     with_symbols = "_".join(filter(None, [clean, *(_SYMBOLS[symbol] for symbol in _SYMBOL.findall(name))]))
     with_location = f"{with_symbols}_{location}" if with_symbols else ""
     last = with_digest(with_symbols or location, f"{location} {name}")

@@ -23,7 +23,7 @@ _PATH_WILDCARDS = {"/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 @dataclass(frozen=True)
-class Entry:
+class OperationEntry:
     """An operation of the document, with its tool name, before lowering."""
 
     name: str
@@ -35,13 +35,13 @@ class Entry:
     """The operation in the document. Its method is in upper case, and its path is the key as written."""
 
 
-def find_entries(root: Node, findings: Findings) -> tuple[Entry, ...]:
+def find_entries(root: Node, findings: Findings) -> tuple[OperationEntry, ...]:
     """Return every operation of the document, sorted by tool name."""
     origins = list({(each.method, each.path): each for each in _origins(root, findings)}.values())
     ids = [string(origin.operation["operationId"]) for origin in origins]
     names = tool_names([(id_, origin.method, origin.path) for id_, origin in zip(ids, origins, strict=True)])
     entries = [
-        Entry(
+        OperationEntry(
             name, id_, tuple(strings(origin.operation["tags"])), boolean(origin.operation["deprecated"].value), origin
         )
         for name, id_, origin in zip(names, ids, origins, strict=True)
@@ -95,7 +95,7 @@ def _operations(item: Node, findings: Findings) -> Iterator[tuple[str, Node]]:
 
 
 @dataclass(frozen=True)
-class Target:
+class FilterTarget:
     """The subject that a filter is matched against: an operation, a tool, or a handler's request."""
 
     names: tuple[str, ...] = ()
@@ -108,7 +108,7 @@ class Target:
     """An explanation of the method, if it was not read from a request."""
 
     @classmethod
-    def of(cls, entry: Entry) -> Self:
+    def of(cls, entry: OperationEntry) -> Self:
         origin = entry.origin
         return cls((entry.name, entry.operation_id), entry.tags, origin.method, origin.path, entry.deprecated)
 
@@ -152,10 +152,10 @@ class Filter:
         terms = vars(self) | {"deprecated": None if self.deprecated is None else str(self.deprecated).lower()}
         return ",".join(f"{key}:{value}" for key, value in terms.items() if value is not None)
 
-    def matches(self, entry: Entry) -> bool:
-        return self.selects(Target.of(entry))
+    def matches(self, entry: OperationEntry) -> bool:
+        return self.selects(FilterTarget.of(entry))
 
-    def selects(self, target: Target, *, if_unknown: bool = False) -> bool:
+    def selects(self, target: FilterTarget, *, if_unknown: bool = False) -> bool:
         """Return whether every term matches. `if_unknown` is the result for a method or path that is None."""
         methods, paths = ([] if each is None else [each] for each in (target.method, target.path))
         return (
@@ -187,15 +187,15 @@ class Selection:
     include: Sequence[Filter] = ()
     exclude: Sequence[Filter] = ()
 
-    def admits(self, entry: Entry) -> bool:
-        return self.selects(Target.of(entry))
+    def selects_entry(self, entry: OperationEntry) -> bool:
+        return self.selects(FilterTarget.of(entry))
 
-    def selects(self, target: Target) -> bool:
+    def selects(self, target: FilterTarget) -> bool:
         return self.includes(target) and not any(each.selects(target) for each in self.exclude)
 
-    def includes(self, target: Target) -> bool:
+    def includes(self, target: FilterTarget) -> bool:
         return not self.include or any(each.selects(target) for each in self.include)
 
-    def unmatched_filters(self, entries: Sequence[Entry]) -> Iterator[Filter]:
+    def unmatched_filters(self, entries: Sequence[OperationEntry]) -> Iterator[Filter]:
         """Return the filters that match none of `entries`."""
         return (each for each in (*self.include, *self.exclude) if not any(map(each.matches, entries)))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ..runtime.declarations import Operation, Paginate
 from ..runtime.paging import envelope
-from ..runtime.paging.page_arguments import OFFSET_NAME, PAGE_NAME, PageArguments, normalized, page_arguments
+from ..runtime.paging.page_arguments import OFFSET_NAME, PAGE_NAME, PageArguments, normalize_key, page_arguments
 from .merging import MergedSchema, SchemaMerger
 from .parameters import DeclaredParameter
 from .responses import SuccessResponses, list_properties
@@ -80,12 +80,12 @@ def _infer_from_query(query: Mapping[str, DeclaredParameter], merger: SchemaMerg
     """Find a page number or offset inside an object parameter, or one that only its description identifies."""
     for key, parameter in query.items():
         merged = merger.merge(parameter.schema)
-        if normalized(parameter.name) in _MAY_BE_OFFSETS and "integer" in merged.types:
+        if normalize_key(parameter.name) in _MAY_BE_OFFSETS and "integer" in merged.types:
             text = f"{parameter.node['description'].value or ''} {merged.values.get('description', '')}"
             if _DESCRIBES_OFFSET.search(text) and not _DESCRIBES_OTHER.search(text):
                 return Paginate(kind="offset", argument=key)
         for member in merged.properties:
-            name = normalized(member)
+            name = normalize_key(member)
             if PAGE_NAME.fullmatch(name) or (name == "number" and parameter.name == "page"):
                 return Paginate(kind="page", argument=key, member=member)
             if OFFSET_NAME.fullmatch(name):
@@ -96,8 +96,8 @@ def _infer_from_query(query: Mapping[str, DeclaredParameter], merger: SchemaMerg
 def _items_path(reply: MergedSchema, merger: SchemaMerger) -> str | None:
     """Return the JMESPath of the response's list of items, if there is exactly one candidate."""
     arrays = [name for name, nodes in reply.properties.items() if "array" in merger.merge(*nodes).types]
-    arrays = [name for name in arrays if normalized(name) not in envelope.NOT_ITEMS]
-    usual = [name for name in arrays if normalized(name) in envelope.ITEMS]
+    arrays = [name for name in arrays if normalize_key(name) not in envelope.NOT_ITEMS]
+    usual = [name for name in arrays if normalize_key(name) in envelope.ITEMS]
     of_objects = [name for name in list_properties(reply, merger) if name in arrays] if arrays else []
     found = next((each for each in (usual, of_objects, arrays) if each), [])
     return _jmespath_key(found[0]) if len(found) == 1 else None
@@ -106,11 +106,11 @@ def _items_path(reply: MergedSchema, merger: SchemaMerger) -> str | None:
 def _members(reply: MergedSchema, merger: SchemaMerger) -> Iterator[tuple[str, str]]:
     """Yield the JMESPath and normalized name of each field of a response, and of its metadata objects."""
     for name, nodes in reply.properties.items():
-        yield _jmespath_key(name), normalized(name)
-        if envelope.METADATA.fullmatch(normalized(name)):
+        yield _jmespath_key(name), normalize_key(name)
+        if envelope.METADATA.fullmatch(normalize_key(name)):
             for inner in merger.merge(*nodes).properties:
-                if normalized(name) in ("pagination", "paging") or _is_paging_field(normalized(inner)):
-                    yield f"{_jmespath_key(name)}.{_jmespath_key(inner)}", normalized(inner)
+                if normalize_key(name) in ("pagination", "paging") or _is_paging_field(normalize_key(inner)):
+                    yield f"{_jmespath_key(name)}.{_jmespath_key(inner)}", normalize_key(inner)
 
 
 def _is_paging_field(name: str) -> bool:
@@ -119,7 +119,7 @@ def _is_paging_field(name: str) -> bool:
 
 
 def _is_record(reply: MergedSchema) -> bool:
-    return not envelope.IDENTIFIERS.isdisjoint(map(normalized, reply.properties))
+    return not envelope.IDENTIFIERS.isdisjoint(map(normalize_key, reply.properties))
 
 
 def _jmespath_key(name: str) -> str:

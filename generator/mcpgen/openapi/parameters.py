@@ -24,8 +24,8 @@ from ..runtime.declarations import (
     Schema,
     Style,
 )
-from ..runtime.schemas.walk import MIRROR
-from ..runtime.text import squash
+from ..runtime.schemas.walk import HEADER_KEYWORD
+from ..runtime.text import normalize_name
 from ..runtime.upstream.encoding.styles import DELIMITERS
 from .constraints import short_examples
 from .media import media_entries
@@ -268,7 +268,11 @@ def _match_path(
     for name, spans in template.placeholders.items():
         declared = found.get(("path", name))
         if declared is None:
-            similar = [each for each in unused if squash(each.name) == squash(name) or len(unused) == len(missing) == 1]
+            similar = [
+                each
+                for each in unused
+                if normalize_name(each.name) == normalize_name(name) or len(unused) == len(missing) == 1
+            ]
             declared = similar[0] if similar else _implicit_parameter(name, "path", origin)
             unused = [each for each in unused if each is not declared]
             outcome = f'using "{declared.name}" for it' if similar else "it accepts any string"
@@ -354,7 +358,7 @@ def argument_schema(declared: DeclaredParameter, schemas: SchemaConverter) -> Sc
     node = declared.node
     schema = dict(schemas.convert(declared.schema))
     inner = schema.pop("description", "")
-    inner = "" if squash(inner) == squash(declared.name) else inner
+    inner = "" if normalize_name(inner) == normalize_name(declared.name) else inner
     if description := join_paragraphs(plain_text(node["description"].value), inner):
         schema["description"] = description
     examples = [node["example"], node["x-example"], *(each["value"] for _, each in node["examples"].items())]
@@ -368,7 +372,11 @@ def argument_schema(declared: DeclaredParameter, schemas: SchemaConverter) -> Sc
 
 def _mcp_header(declared: DeclaredParameter, schemas: SchemaConverter) -> Node:
     """Return the `x-mcp-header` node of a parameter, or else of its schema."""
-    return declared.node[MIRROR] if MIRROR in declared.node else schemas.merger.merge(declared.schema)[MIRROR]
+    return (
+        declared.node[HEADER_KEYWORD]
+        if HEADER_KEYWORD in declared.node
+        else schemas.merger.merge(declared.schema)[HEADER_KEYWORD]
+    )
 
 
 class Argument(NamedTuple):
@@ -425,7 +433,9 @@ def with_mcp_headers(
         elif types not in _MCP_HEADER_TYPES:
             cause = "is on an argument that is not a string, integer or boolean"
         else:
-            mirrored[name] = properties[name] | {"type": types.pop(), MIRROR: node.value}
+            mirrored[name] = properties[name] | {"type": types.pop(), HEADER_KEYWORD: node.value}
             continue
-        findings.repaired(node.place, "bad-mirror", f"this {MIRROR} {cause}, and is ignored", "correct or remove it")
+        findings.repaired(
+            node.place, "bad-mirror", f"this {HEADER_KEYWORD} {cause}, and is ignored", "correct or remove it"
+        )
     return properties | mirrored

@@ -9,12 +9,12 @@ from ..diagnostics import Findings
 from ..loader.node import Node
 from ..model import OperationSource
 from ..runtime.declarations import BinaryBody, Body, Field, FormBody, JsonBody, MultipartBody, Schema, TextBody, XmlBody
-from ..runtime.schemas.walk import MIRROR
+from ..runtime.schemas.walk import HEADER_KEYWORD
 from ..runtime.upstream.encoding.styles import essence
 from .constraints import convert_limits
 from .media import Kind, kind_of, media_entries, rank_media_types
 from .merging import MergedSchema, SchemaMerger
-from .names import argument_names, cleaned
+from .names import argument_names, sanitize_name
 from .parameters import DeclaredParameter, argument_schema, serialization, styled_field
 from .prose import join_paragraphs, plain_text
 from .schemas import SchemaConverter, with_keywords
@@ -163,7 +163,9 @@ class BodyConverter:
                     schema, field = file, Field(name, file=True)
             if spec.kind in _FORMS:
                 field = self._apply_encoding(field, inner, spec.encoding[name])
-            properties.append(_Property(field, schema, name in required, inner[MIRROR], dependencies.get(name, ())))
+            properties.append(
+                _Property(field, schema, name in required, inner[HEADER_KEYWORD], dependencies.get(name, ()))
+            )
         unknown = [] if merged.choices else [name for name in merged.required if name not in merged.properties]
         return properties + [_Property(Field(name), {}) for name in unknown]
 
@@ -203,7 +205,7 @@ class BodyConverter:
         elif declared.node["type"].value == "array":
             style, explode = serialization(declared.node, "formData", self._findings)
             field = replace(field, style=style, explode=explode)
-        return _Property(field, schema, declared.required, merged[MIRROR])
+        return _Property(field, schema, declared.required, merged[HEADER_KEYWORD])
 
 
 def _consumes(origin: OperationSource) -> list[str]:
@@ -275,7 +277,7 @@ def _resolve_media_type(media_type: str, merged: MergedSchema) -> tuple[str, Kin
 
 
 def _has_name_clash(properties: Sequence[_Property], taken: Set[str]) -> bool:
-    return any(each.field.name in taken or cleaned(each.field.name) in taken for each in properties)
+    return any(each.field.name in taken or sanitize_name(each.field.name) in taken for each in properties)
 
 
 def _object_schema(properties: Sequence[_Property]) -> Schema:

@@ -9,7 +9,7 @@ from functools import cache, partial
 from ..diagnostics import Findings
 from ..loader.node import BrokenRef, Node
 from ..model import UNKNOWN, OperationSource, ValueType, union
-from ..runtime.text import IDENTIFIERS, kind, words
+from ..runtime.text import IDENTIFIERS, noun_stem, words
 from .media import Kind, kind_of, media_entries, rank_media_types
 from .merging import Components, MergedSchema, SchemaMerger
 from .values import JSON_TYPES, strings
@@ -21,7 +21,7 @@ _MAX_DEPTH = 2
 # Words that say how a thing is wrapped or shown, not what it is.
 _WRAPPER_WORDS = frozenset(
     map(
-        kind,
+        noun_stem,
         words(
             "base basic brief by collection compact content data detail dto element entity entry full info item json "
             "list mini minimal model nested node object page paged paginated paging payload record representation "
@@ -111,13 +111,15 @@ def returned_kinds(reply: Node) -> tuple[str, ...]:
         if schema is not node and schema.steps:
             noun = _noun(str(schema.steps[-1])) or noun
         if noun and _has_id(schema, noun):
-            found.setdefault(kind(noun), noun)
+            found.setdefault(noun_stem(noun), noun)
         queue.extend(_subschemas(schema, noun, depth))
     return tuple(found.values())
 
 
 def _noun(name: str) -> str:
-    return next((word for word in reversed(words(name)) if word.isalpha() and kind(word) not in _WRAPPER_WORDS), "")
+    return next(
+        (word for word in reversed(words(name)) if word.isalpha() and noun_stem(word) not in _WRAPPER_WORDS), ""
+    )
 
 
 def _has_id(schema: Node, noun: str) -> bool:

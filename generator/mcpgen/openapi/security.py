@@ -12,7 +12,7 @@ from ..loader.node import Node
 from ..model import OperationSource
 from ..runtime.declarations import ApiKey, Basic, Bearer, OAuth, Scheme, Security, variable_suffix
 from .names import assign_names, with_digest
-from .operations import TOKEN, Entry
+from .operations import TOKEN, OperationEntry
 from .parameters import DeclaredParameter, parameter_key
 from .values import follow_or_empty, string, strings
 
@@ -39,7 +39,7 @@ _PREFIX_PHRASES = tuple(
 class SecurityConverter:
     """A converter of security schemes and requirements, which records the schemes and scopes in use."""
 
-    def __init__(self, root: Node, entries: Sequence[Entry], findings: Findings) -> None:
+    def __init__(self, root: Node, entries: Sequence[OperationEntry], findings: Findings) -> None:
         self._findings = findings
         self._nodes = dict(root["securityDefinitions"].items()) | dict(root["components"]["securitySchemes"].items())
         self._names = _distinct_names(list(self._nodes))

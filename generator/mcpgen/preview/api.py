@@ -25,7 +25,7 @@ from ..runtime.catalog import gateway
 from ..runtime.catalog.definition import Describer
 from ..runtime.declarations import BinaryBody, Handler, Json, JsonObject, Operation, Tool
 from ..runtime.errors import RpcError, ToolError
-from ..runtime.json_codec import encode, keep_literal
+from ..runtime.json_codec import encode, parse_exact_float
 from ..runtime.protocol.request import TASKS
 from ..runtime.server.local import LocalClient, dry_run
 from .live import Reloader, ServerInstance
@@ -69,7 +69,9 @@ class Api:
         if (method := self._methods.get(request.path_params["method"])) is None:
             return Response("There is no such method.", 404, media_type="text/plain")
         try:
-            result = await method(msgspec.json.Decoder(_Params, float_hook=keep_literal).decode(await request.body()))
+            result = await method(
+                msgspec.json.Decoder(_Params, float_hook=parse_exact_float).decode(await request.body())
+            )
         except (ToolError, RpcError, msgspec.DecodeError) as error:
             return Response(str(error).encode(errors="backslashreplace"), 422, media_type="text/plain")
         except RecursionError:
@@ -130,7 +132,7 @@ class _Views:
     def tool(self, name: str) -> JsonObject:
         """Return a tool's definitions with their token counts, and the details that its form needs."""
         tool = self._find(name)
-        whole = self._describer.whole(tool)
+        whole = self._describer.full_definition(tool)
         forms = {"listed": self._listed.get(name), "found": self._search_entry(tool), "whole": whole}
         return {
             "definitions": {
@@ -144,7 +146,7 @@ class _Views:
 
     def search(self, query: str) -> list[str]:
         """Return the names of the tools that match a query, best first."""
-        return [tool.name for tool in self._catalog.search(query, gateway.MOST_RESULTS, LOCAL)]
+        return [tool.name for tool in self._catalog.search(query, gateway.MAX_RESULTS, LOCAL)]
 
     async def request(self, name: str, arguments: JsonObject) -> JsonObject:
         """Return the request that a call would send, or a note on why there is none to show."""
@@ -160,11 +162,13 @@ class _Views:
 
     def _find(self, name: str) -> Tool:
         if name not in self._tools:
-            raise ToolError(self._catalog.unknown(name, LOCAL))
+            raise ToolError(self._catalog.unknown_tool_message(name, LOCAL))
         return self._tools[name]
 
     def _search_entry(self, tool: Tool) -> JsonObject | None:
-        return self._catalog.entry(tool) if self._gateway_tools and tool.name not in self._gateway_tools else None
+        return (
+            self._catalog.search_entry(tool) if self._gateway_tools and tool.name not in self._gateway_tools else None
+        )
 
     def _overview(self) -> JsonObject:
         server, built, settings = self._server, self.instance.built, self._service.settings
@@ -187,7 +191,7 @@ class _Views:
                 if name not in self.instance.missing_urls
             ],
             "cost": asdict(cost),
-            "usualResults": gateway.USUAL_RESULTS,
+            "usualResults": gateway.DEFAULT_RESULTS,
             "findings": findings,
             "tools": [
                 self._row(tool) | {"tokens": tokens[name], "findings": by_tool.get(name, [])}

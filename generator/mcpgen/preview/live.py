@@ -26,7 +26,7 @@ from ..runtime.protocol import jsonrpc
 from ..runtime.server.service import Service
 from ..runtime.settings import Settings
 from ..runtime.upstream.base_urls import BaseUrls
-from ..runtime.upstream.variables import URL, in_effect
+from ..runtime.upstream.variables import URL, effective_variable
 from .package import PackageImporter
 
 _FileStat: TypeAlias = tuple[int, int, int] | None
@@ -205,7 +205,7 @@ def _missing_urls(server: Server, settings: Settings) -> dict[str, str]:
         try:
             BaseUrls(server, api, settings.environ)
         except SettingError as error:
-            missing[in_effect(URL, api, settings.environ)] = str(error)
+            missing[effective_variable(URL, api, settings.environ)] = str(error)
     return missing
 
 

@@ -34,7 +34,7 @@ class ExactFloat(float):
 ExactFloat.__name__ = "float"
 
 
-def keep_literal(literal: str) -> float:
+def parse_exact_float(literal: str) -> float:
     """Parse a JSON number with a fraction or an exponent, as an ExactFloat if a float would be encoded differently."""
     number = float(literal)
     if _encode_float(number) == literal.encode():
@@ -45,7 +45,7 @@ def keep_literal(literal: str) -> float:
 
 
 def _parse_float_for_handler(literal: str) -> float:
-    number = keep_literal(literal)
+    number = parse_exact_float(literal)
     try:
         return float(number) if type(number) is not float and Decimal(literal) == Decimal(f"{+number!r}") else number
     except DecimalException:
@@ -58,7 +58,7 @@ def _encode_literal(value: object) -> msgspec.Raw:
     return msgspec.Raw(value.literal)
 
 
-decode = msgspec.json.Decoder(float_hook=keep_literal).decode
+decode = msgspec.json.Decoder(float_hook=parse_exact_float).decode
 """Decode JSON so that `encode` writes each number unchanged."""
 
 decode_for_handler = msgspec.json.Decoder(float_hook=_parse_float_for_handler).decode

@@ -44,7 +44,7 @@ def name_words(name: str) -> list[str]:
 
 
 @lru_cache(4096)
-def squash(name: str) -> str:
+def normalize_name(name: str) -> str:
     """Reduce a name to its letters and digits, in lower case. It is cached, so cut untrusted text first."""
     return re.sub(r"[\W_]+", "", name).lower()
 
@@ -62,7 +62,7 @@ def singular(word: str) -> str:
     return word if word.endswith(("ss", "us", "is")) else word.removesuffix("s")
 
 
-def kind(word: str) -> str:
+def noun_stem(word: str) -> str:
     """Return a stem that a noun's singular and plural share, even if `singular` guesses wrong (movies, caches)."""
     return re.sub(r"(?:ie|y)$", "i", singular(word)).removesuffix("e")
 
@@ -72,7 +72,7 @@ def placeholders(text: str) -> list[str]:
     return [name for name in _PLACEHOLDER.findall(text) if name]
 
 
-def fill(text: str, values: Mapping[str, Json]) -> str:
+def fill_placeholders(text: str, values: Mapping[str, Json]) -> str:
     """Replace placeholders in one pass, so that braces in a value stay text. A name without a value becomes empty."""
     return _PLACEHOLDER.sub(lambda match: to_text(values.get(match[1], "")) if match[1] else match[0][0], text)
 
@@ -103,7 +103,7 @@ def clip_json(value: Json, length: int = 80) -> str:
     return clip(encode(value).decode(), length)
 
 
-def series(items: Collection[str], length: int) -> str:
+def join_truncated(items: Collection[str], length: int) -> str:
     """Join as many items as fit in `length` characters with commas, and count the rest: "a, b and 3 more"."""
     kept: list[str] = []
     for item in items:
@@ -114,7 +114,9 @@ def series(items: Collection[str], length: int) -> str:
     return ", ".join(kept)
 
 
-def nearest(name: str, names: Iterable[str], count: int = 1) -> list[str]:
+def close_matches(name: str, names: Iterable[str], count: int = 1) -> list[str]:
     """Return up to `count` names that `name` may be a typo for, ignoring case and separators."""
-    known = {squash(each[:_MAX_NAME_LENGTH]): each for each in names}
-    return [known[each] for each in get_close_matches(squash(name[:_MAX_NAME_LENGTH]), known, count, cutoff=0.7)]
+    known = {normalize_name(each[:_MAX_NAME_LENGTH]): each for each in names}
+    return [
+        known[each] for each in get_close_matches(normalize_name(name[:_MAX_NAME_LENGTH]), known, count, cutoff=0.7)
+    ]

@@ -17,7 +17,7 @@ from ..runtime.declarations import (
     Schema,
     Tool,
 )
-from ..runtime.schemas.walk import standalone
+from ..runtime.schemas.walk import bundle_definitions
 from .samples import Location, SampleGenerator, SampleOptions, ScalarGenerator, allowed_types, documented_values
 from .serializer import is_form
 
@@ -68,7 +68,7 @@ class ArgumentGenerator:
             return _ToolArgumentGenerator(
                 tool, self._samples, lambda arguments: self._is_valid({tool.name: arguments})
             ).make()
-        schema = standalone(tool.input, self._definitions)
+        schema = bundle_definitions(tool.input, self._definitions)
         return _ToolArgumentGenerator(
             tool, SampleGenerator(schema.get("$defs", {}), self._scalars, schema), _validator(schema)
         ).make()

@@ -86,7 +86,7 @@ def example_test(tool: Tool, example: Example, number: int) -> Test:
         steps += _call_steps(tool, example.arguments)
     else:
         call = step("client.call_agreeing", tool.name, example.arguments, mirrors=headers)
-        steps.append(replace(call, gives=example.result))
+        steps.append(replace(call, returns=example.result))
     if example.request or example.body is not UNSET:
         body = {} if example.body is UNSET else {"json": example.body}
         steps.append(Step("api.assert_example", (example.request,) if example.request else (), body))
@@ -162,7 +162,7 @@ def prompt_tests(prompt: Prompt) -> Iterator[Test]:
     values = {each.name: each.choices[-1] if each.choices else f"<{each.name}>" for each in prompt.arguments}
     if prompt.text is not None:
         yield Test(
-            "", (replace(step("client.prompt", prompt.name, values), gives=fill_placeholders(prompt.text, values)),)
+            "", (replace(step("client.prompt", prompt.name, values), returns=fill_placeholders(prompt.text, values)),)
         )
     for each in prompt.arguments:
         if each.required and not each.default:

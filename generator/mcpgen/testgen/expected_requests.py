@@ -43,7 +43,7 @@ class Step:
     """A method of a fixture, such as `client.call`."""
     arguments: tuple[Json, ...] = ()
     keywords: Mapping[str, Json] = field(default_factory=dict)
-    gives: Json = UNSET
+    returns: Json = UNSET
     """The expected return value."""
 
 
@@ -51,7 +51,7 @@ class Step:
 class Test:
     """One generated test function."""
 
-    aspect: str
+    suffix: str
     """The suffix of the test's name. It is empty for at most one test of each tool, resource or prompt."""
     steps: tuple[Step, ...] = ()
     skip: str = ""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from ..loader.node import BrokenRef, Node
 from ..model import Example, OperationSource, Project
 from ..runtime.declarations import File, Handler, JsonObject, Operation, Resource, Schema, Tool, variable_suffix
-from ..runtime.schemas.walk import mirrored
+from ..runtime.schemas.walk import mirrored_arguments
 from ..runtime.upstream.variables import is_absolute
 from .arguments import ArgumentGenerator, NoArguments
 from .cases import (
@@ -248,7 +248,7 @@ class _Planner:
             "kind": "read" if hints.read_only else "destructive" if hints.destructive else "write",
             "confirms": tool.confirm is not None,
             "only_as_task": tool.only_as_task,
-            "listed": tool.pinned or bool(mirrored(tool)),
+            "listed": tool.pinned or bool(mirrored_arguments(tool)),
         }
         if not (subject and isinstance(tool, Operation) and returns_reply_unchanged(tool)):
             return {key: value for key, value in entry.items() if value}

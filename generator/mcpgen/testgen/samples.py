@@ -19,7 +19,7 @@ from rstr.xeger import Xeger
 
 from ..openapi.values import JSON_TYPES
 from ..runtime.declarations import Json, JsonObject, Schema
-from ..runtime.schemas.walk import included
+from ..runtime.schemas.walk import included_schemas
 
 _REPEATS = (3, 1, 8, 0, 20, 64)
 _ROUNDS = 4
@@ -305,7 +305,9 @@ class SampleGenerator:
     def _merge_includes(self, schema: Json) -> Schema | None:
         if not isinstance(schema, dict):
             return {} if schema else None
-        parts = [each for each in included(schema, self._definitions, ["allOf"], self._root) if each is not None]
+        parts = [
+            each for each in included_schemas(schema, self._definitions, ["allOf"], self._root) if each is not None
+        ]
         merged = {key: value for key, value in schema.items() if key not in ("$ref", "allOf")}
         for part in map(self.flatten, parts):
             if part is None:

@@ -1,33 +1,38 @@
-"""The FastAPI app."""
+"""Builds the FastAPI app that serves /mcp and the health probes."""
 
 import asyncio
 import multiprocessing
 import os
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import threading
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property, partial
 from types import MethodType, ModuleType
-from typing import cast
+from typing import Any, cast
 
 from fastapi import FastAPI
+from fastapi.params import Depends
 from fastapi.routing import APIRoute
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Match, Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Lifespan, Receive, Scope, Send
 
 from . import streams
+from .auth.authenticator import Authenticate
 from .declarations import Server
 from .errors import SettingError
 from .observability.logs import configure_logging
+from .server.connections import has_limits, limit_connections
 from .server.dependencies import Dependencies, DependencyRunner, enclosing_dependencies, proceed
 from .server.http import Endpoint
 from .server.process import allow_many_connections
 from .server.service import Service
-from .server.shutdown import Drain, running_server
+from .server.shutdown import Shutdown, find_uvicorn
 from .settings import Settings
+from .upstream.client import HttpClient
 
 PATH = "/mcp"
 HEALTH = "/healthz"
@@ -37,36 +42,47 @@ _WORKER_CANNOT_START = 3
 
 
 class McpApp(FastAPI):
-    """Add middleware, dependencies and routes to it, mount it or include its router, as with any FastAPI app.
+    """A FastAPI app that serves MCP. It takes middleware and routes, and can be mounted or included like any other.
 
     Dependencies guard /mcp alone. Probes and OAuth discovery come without credentials.
     """
 
-    def __init__(self, service: Service) -> None:
+    def __init__(
+        self,
+        service: Service,
+        lifespan: "Lifespan[McpApp] | None" = None,
+        dependencies: Sequence[Depends] = (),
+        authenticator: Authenticate | None = None,
+    ) -> None:
         server = service.server
         super().__init__(
             title=server.title or server.name,
             version=server.version,
             openapi_url=None,
             lifespan=self.lifespan,
+            dependencies=dependencies,
             # FastAPI's own spans would repeat the service's, with the query string in them.
             telemetry={"auto_configure": False, "exclude": _is_own_route},
         )
         self.service = service
-        self._endpoint = Endpoint(service)
+        self._endpoint = Endpoint(service, authenticator)
         self._dependencies = DependencyRunner(service.settings, self._endpoint.bodies)
-        self._drain: Drain | None = None
+        self.has_authenticator = authenticator is not None
+        self._own_lifespan = lifespan
         self._lifespans = 0
-        self.metadata_routes = self._endpoint.identities.routes()
+        self._is_root = False
+        self._shutdown: Shutdown | None = None
+        self.metadata_routes = self._endpoint.authenticator.routes()
         """OAuth's well-known routes, for an app that mounts this one to serve at its root too."""
         self._route = _McpRoute(PATH, self._mcp, methods=["POST", "GET", "DELETE", "OPTIONS"], include_in_schema=False)
         self.router.routes += self.metadata_routes
         self.router.routes += [self._route, Route(HEALTH, _health), Route(READINESS, self._readiness)]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # Where nothing runs `lifespan`, as in a mounted app, the first request starts it.
-        if self._drain is None and scope["type"] != "lifespan":
-            self._start(mounted=True)
+        if scope["type"] == "lifespan":
+            self._is_root = True
+        elif self._shutdown is None:
+            self._start(has_lifespan=False)
         app: ASGIApp
         exact = scope["type"] == "http" and scope["path"] == PATH
         # The router and its error wrappers are a large share of a small call, and do nothing for this endpoint.
@@ -81,37 +97,45 @@ class McpApp(FastAPI):
             await app(scope, receive, send)
 
     @asynccontextmanager
-    async def lifespan(self, _app: object = None) -> AsyncIterator[None]:
-        """An app that mounts this one can run it too, to take up tasks before the first request."""
-        # An app that includes the router runs this already, and may also name it as its own lifespan.
-        if not self._lifespans:
-            self._start(mounted=False)
+    async def lifespan(self, _app: object = None) -> AsyncIterator[Any]:
+        """Start and close the server, inside the lifespan given to `create_app`. A host app can run this too."""
         self._lifespans += 1
         try:
-            yield
+            async with AsyncExitStack() as stack:
+                state = None
+                # An app that includes the router runs this already, and may also name it as its own lifespan.
+                if self._lifespans == 1:
+                    if self._own_lifespan:
+                        state = await stack.enter_async_context(self._own_lifespan(self))
+                    self._start(has_lifespan=True)
+                    stack.push_async_callback(self.close)
+                yield state
         finally:
             self._lifespans -= 1
-            if not self._lifespans:
-                await self.close()
 
     async def close(self) -> None:
+        """Finish the running tasks, and close every connection."""
+        if self._shutdown:
+            self._shutdown.cancel()
         await self.service.close()
-        await self._endpoint.identities.close()
+        await self._endpoint.authenticator.close()
         # uvicorn ends its process with a signal, and a worker ends with os._exit(): neither runs `atexit`.
         if streams.writers:
             await asyncio.to_thread(streams.flush)
 
-    def _start(self, *, mounted: bool) -> None:
-        allow_many_connections()
-        server = running_server()
-        # In a program that is no server, such as a script with a test client, stdout may carry results.
-        streams.unblock(stdout=server is not None)
-        if server:
-            from .server.connections import limit_connections
-
-            limit_connections(server, self.service.settings.request_timeout)
-        self._drain = Drain(self.service, self.close if mounted else None)
-        self._drain.install()
+    def _start(self, *, has_lifespan: bool) -> None:
+        """Start the service, and set up the process too unless it belongs to an app that hosts this one."""
+        server = find_uvicorn()
+        self._shutdown = Shutdown(self.service, server, None if has_lifespan else self.close)
+        if self._is_root or (server and has_limits(server)):
+            allow_many_connections()
+            # In a program that is no server, such as a script with a test client, stdout may carry results.
+            streams.unblock(stdout=server is not None and threading.current_thread() is threading.main_thread())
+            if server:
+                limit_connections(server, self.service.settings.request_timeout)
+            self._shutdown.handle_signals()
+        else:
+            self._shutdown.follow_host()
         self.service.start()
 
     async def _mcp(self, request: Request, response: Response) -> Response:
@@ -124,8 +148,8 @@ class McpApp(FastAPI):
 
     async def _serve_included(self, route: "_McpRoute", scope: Scope, receive: Receive, send: Send) -> None:
         """Serve /mcp in an app that includes the router: its dependencies run first, then all that guards it here."""
-        if self._drain is None:
-            self._start(mounted=True)
+        if self._shutdown is None:
+            self._start(has_lifespan=False)
         context = scope.get("fastapi", {}).get("effective_route_context")
         applied = (context if getattr(context, "original_route", None) is route else route).dependencies
         others = enclosing_dependencies(scope, skip=[*applied, *self.router.dependencies])
@@ -140,14 +164,14 @@ class McpApp(FastAPI):
         return app
 
     async def _readiness(self, _request: Request) -> JSONResponse:
-        """Asks neither the store nor the API: all replicas share those, and would leave the balancer together."""
-        if self._drain and self._drain.begun:
+        """Answer /readyz. It asks neither the store nor the API, as all replicas would then fail together."""
+        if self._shutdown and self._shutdown.begun:
             return JSONResponse({"status": "draining"}, 503)
         return JSONResponse({"status": "ready"})
 
 
 class _McpRoute(APIRoute):
-    """An APIRoute, since `include_router` gives its dependencies to no other kind of route."""
+    """The route of /mcp. It is an APIRoute, since `include_router` gives its dependencies to no other kind."""
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Older versions of FastAPI copy an included route, and keep only its constructor's arguments.
@@ -158,20 +182,35 @@ class _McpRoute(APIRoute):
             await app._serve_included(self, scope, receive, send)
 
 
-def create_app(server: Server, handlers: ModuleType | None = None, settings: Settings | None = None) -> McpApp:
-    """Settings come from the environment, where a bad one ends the process. With `settings`, raises SettingError."""
-    if settings is None:
-        try:
-            return create_app(server, handlers, Settings.read(os.environ))
-        except SettingError as error:
-            print(f"{server.name}: {error}", file=sys.stderr)
-            sys.exit(_WORKER_CANNOT_START if multiprocessing.parent_process() else 1)
-    configure_logging(settings)
-    app = McpApp(Service(server, settings, handlers))
-    if settings.allowed_origins:
+def create_app(
+    server: Server,
+    handlers: ModuleType | None = None,
+    settings: Settings | None = None,
+    *,
+    lifespan: Lifespan[McpApp] | None = None,
+    dependencies: Sequence[Depends] = (),
+    authenticator: Authenticate | None = None,
+    client: HttpClient | None = None,
+) -> McpApp:
+    """Build the FastAPI app of a server.
+
+    Settings come from the environment, and a bad one ends the process. With `settings`, it raises SettingError instead.
+    `lifespan` and `dependencies` are FastAPI's. `authenticator` replaces the check of bearer tokens, and `client` sends
+    the requests to the API.
+    """
+    try:
+        chosen = settings or Settings.read(os.environ)
+        configure_logging(chosen)
+        app = McpApp(Service(server, chosen, handlers, client), lifespan, dependencies, authenticator)
+    except SettingError as error:
+        if settings:
+            raise
+        print(f"{server.name}: {error}", file=sys.stderr)
+        sys.exit(_WORKER_CANNOT_START if multiprocessing.parent_process() else 1)
+    if chosen.allowed_origins:
         app.add_middleware(
             CORSMiddleware,
-            allow_origins=settings.allowed_origins,
+            allow_origins=chosen.allowed_origins,
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
             expose_headers=["mcp-session-id", "www-authenticate", "retry-after"],

@@ -1,4 +1,4 @@
-"""Who a request comes from."""
+"""The identity, scopes and upstream credentials of the client that made a request."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -7,43 +7,48 @@ from typing import TypeAlias
 from msgspec import Struct
 
 
-class _Secret(Struct, frozen=True, tag=True):
+class _Secret(Struct, frozen=True):
+    """A secret string that `repr` does not show."""
+
     text: str
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(...)"
 
 
-class Credential(_Secret, frozen=True):
+class Credential(_Secret, frozen=True, tag="Credential"):
     """The caller's own credential for an API."""
 
 
-class SubjectToken(_Secret, frozen=True):
-    """The token presented to this server. It goes to the authorization server, in exchange for the API's."""
+class SubjectToken(_Secret, frozen=True, tag="Subject"):
+    """The token presented to this server, which is exchanged for an API's token (RFC 8693)."""
 
 
-class MissingCredential(Struct, frozen=True, tag=True):
-    """The caller must act as itself at an API, and has nothing to do that with."""
+class MissingCredential(Struct, frozen=True, tag="Lacking"):
+    """A marker that an API needs the caller's own credential, and the caller has none."""
 
     reason: str
-    """Worded to follow "The API was not called, as "."""
+    """The end of an error message that starts "The API was not called, as "."""
 
 
 UpstreamAuth: TypeAlias = Credential | SubjectToken | MissingCredential
+"""How a caller authenticates to one API. Tasks store it, so the tags are part of the store's format."""
 
 
 class Caller(Struct, frozen=True):
-    id: str
-    """Stable across requests and replicas, and what state, handles and tasks are bound to.
+    """An authenticated client. Tasks store it, so the field names are part of the store's format."""
 
-    The account, then after a space the hash of each Credential.
+    id: str
+    """The identity that request state, handles and tasks are bound to, stable across requests and replicas.
+
+    It is the account, then after a space the hash of each Credential.
     """
     scopes: frozenset[str] | None = None
-    """None where the way in has no scopes, which allows everything."""
+    """The granted OAuth scopes. None allows everything, for authentication methods that have no scopes."""
     upstream: Mapping[str, UpstreamAuth] | None = None
-    """By API, for those at which it acts as itself. The others are called with the server's credentials."""
+    """The caller's own authentication, by API name. Other APIs are called with the server's credentials."""
     expires: float | None = None
-    """When its token does."""
+    """The Unix time at which the caller's token expires."""
 
     @property
     def seconds_left(self) -> float | None:
@@ -51,14 +56,16 @@ class Caller(Struct, frozen=True):
 
     @property
     def account(self) -> str:
-        """For logs and rate limits: it holds no trace of a credential, and is not the caller's to choose."""
+        """The name used in logs and rate limits. Nothing in it comes from a credential or the caller's choice."""
         return self.id.partition(" ")[0]
 
     def __repr__(self) -> str:
         return f"Caller({self.account!r})"
 
-    def may(self, scopes: Iterable[str]) -> bool:
+    def has_scopes(self, scopes: Iterable[str]) -> bool:
+        """Return whether the caller has all of these scopes."""
         return self.scopes is None or self.scopes.issuperset(scopes)
 
 
 LOCAL = Caller("local")
+"""The caller of a server that has no authentication, as over stdio."""

@@ -1,4 +1,4 @@
-"""`python -m NAME`."""
+"""Implements `python -m NAME`, which serves MCP over HTTP or stdio."""
 
 import argparse
 import asyncio
@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from types import ModuleType
 
-from . import streams
-from .auth.authenticator import check_host
+from . import __version__, streams
 from .declarations import Server
 from .errors import SettingError
 from .observability.logs import configure_logging
@@ -23,7 +22,7 @@ _EXIT_SECONDS = 2
 
 
 def main(server: Server, handlers: ModuleType | None = None, *, app: str, argv: Sequence[str] | None = None) -> None:
-    """`app` is the import string of the ASGI app, which every worker loads for itself."""
+    """Parse the command line and serve. `app` is the ASGI app's import string, which each worker loads."""
     options = _parser(server).parse_args(argv)
     if options.stdio:
         streams.claim_stdio()
@@ -47,6 +46,11 @@ def _parser(server: Server) -> argparse.ArgumentParser:
         description="Run this MCP server, over HTTP at /mcp or over stdio.",
         epilog="Settings are environment variables; README.md lists them.",
     )
+    parser.add_argument(
+        "--version",
+        action="version",
+        version=f"{server.name} {server.version} (mcpgen {__version__})".replace("%", "%%"),
+    )
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     parser.add_argument("--port", type=int, default=8000, help="the port to listen on (default: %(default)s)")
     parser.add_argument("--workers", type=int, default=1, metavar="N", help="processes to run (default: %(default)s)")
@@ -63,9 +67,13 @@ def _serve_stdio(service: Service) -> None:
 
 
 def _serve_http(app: str, settings: Settings, options: argparse.Namespace) -> None:
+    from uvicorn.importer import import_from_string
+
+    from .auth.authenticator import check_host
     from .server.serving import serve
 
-    check_host(options.host, settings)
+    if not getattr(import_from_string(app), "has_authenticator", False):
+        check_host(options.host, settings)
     if not 0 <= options.port < 65536 or options.workers < 1:
         raise SettingError("--port must be at most 65535, and --workers at least 1")
     signal.signal(signal.SIGTERM, _exit_drained)
@@ -73,7 +81,7 @@ def _serve_http(app: str, settings: Settings, options: argparse.Namespace) -> No
 
 
 def _exit_drained(*_signal: object) -> None:
-    """uvicorn raises the signal again once it has drained, and a stop that went well is no failure."""
+    """Exit with status 0 when uvicorn raises SIGTERM again after it has drained."""
     # Python waits for its threads at exit, and a handler may be stuck in one.
     backstop = threading.Timer(_EXIT_SECONDS, _exit_now)
     backstop.daemon = True

@@ -1,4 +1,4 @@
-"""What a server is made of, as frozen values with no behaviour. The rest of the runtime interprets them."""
+"""Immutable declarations of a server's APIs, tools, resources and prompts, which the rest of the runtime interprets."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ Style: TypeAlias = Literal[
     "simple", "label", "matrix", "form", "cookie", "spaceDelimited", "pipeDelimited", "tabDelimited", "deepObject"
 ]
 Security: TypeAlias = tuple[tuple[str, ...], ...]
-"""Alternatives, each naming the schemes that are sent together. An empty alternative means no credential."""
+"""Alternative sets of security schemes, each sent together. An empty set means no credential."""
 
 CatalogChoice: TypeAlias = Literal["auto", "full", "search"]
 
@@ -23,7 +23,7 @@ READ_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY", "TRACE"})
 
 
 def variable_suffix(name: str) -> str:
-    """A scheme's or an API's name as it appears in an environment variable."""
+    """Convert the name of a scheme or an API to its form in an environment variable."""
     return re.sub(r"[^A-Z0-9]", "_", name.upper())
 
 
@@ -31,32 +31,39 @@ def variable_suffix(name: str) -> str:
 
 
 class Slot(Struct, frozen=True):
-    """A named place in a request. It takes the argument called `argument`, which defaults to its own wire name."""
+    """A named place in a request, filled by the tool argument `argument`, which defaults to `name`."""
 
     name: str
     argument: str = ""
 
     @property
     def key(self) -> str:
+        """The name of the tool argument."""
         return self.argument or self.name
 
 
 class Parameter(Slot, frozen=True, kw_only=True):
+    """An OpenAPI parameter and its serialization style."""
+
     location: ClassVar[str]
     style: Style = "simple"
     explode: bool = False
     allow_reserved: bool = False
     media_type: str | None = None
-    """The value is one document of this type (OpenAPI's `content`), and `style` does not apply."""
+    """The media type that the value is serialized as (OpenAPI's `content`). If set, `style` does not apply."""
     inner_delimiters: str = ""
-    """What joins an array within the array, a character for each level (Swagger 2.0)."""
+    """The delimiters of nested arrays, one character for each level (Swagger 2.0)."""
 
 
 class PathParam(Parameter, frozen=True, kw_only=True):
+    """A parameter that fills a placeholder in the path."""
+
     location = "path"
 
 
 class QueryParam(Parameter, frozen=True, kw_only=True):
+    """A parameter in the query string."""
+
     location = "query"
     style: Style = "form"
     explode: bool = True
@@ -71,67 +78,81 @@ class QueryStringParam(Parameter, frozen=True, kw_only=True):
 
 
 class HeaderParam(Parameter, frozen=True, kw_only=True):
+    """A parameter sent as a header."""
+
     location = "header"
 
 
 class CookieParam(Parameter, frozen=True, kw_only=True):
+    """A parameter sent as a cookie."""
+
     location = "cookie"
     style: Style = "form"
     explode: bool = True
 
 
 class Field(Slot, frozen=True, kw_only=True):
-    """A top-level property of an object body. All but its names applies to form and multipart bodies only."""
+    """A top-level property of an object body. Its encoding options apply only to form and multipart bodies."""
 
     style: Style | None = None
-    """With None, the value's type and `media_type` decide, as they do without an OpenAPI `encoding` style."""
+    """The OpenAPI `encoding` style. If None, the value's type and `media_type` decide."""
     explode: bool = True
     allow_reserved: bool = False
     media_type: str | None = None
     file: bool = False
-    """The argument is base64, or an array of base64, and the bytes are sent."""
+    """Whether the argument is base64, or an array of base64, to be decoded and sent as bytes."""
     layout: Schema | None = None
-    """As an `XmlBody`'s, where the value is written as XML."""
+    """The schema for serializing the value as XML, like `XmlBody.layout`."""
 
 
 class Body(Struct, frozen=True, kw_only=True):
+    """A request body, and the tool arguments that it is built from."""
+
     media_type: str
     required: bool = False
     whole: str | None = None
     """The argument that holds the whole body. With None, the body is an object of `fields`."""
     fields: tuple[Field, ...] = ()
-    """With `whole`, only the properties that need an encoding of their own."""
+    """The body's properties. With `whole`, only those that need an encoding of their own."""
     open: bool = False
-    """Arguments that no parameter or field takes are properties of the body too."""
+    """Whether arguments that match no parameter or field are also sent as properties of the body."""
 
 
 class JsonBody(Body, frozen=True, kw_only=True):
-    """JSON; an array is sent as a sequence where the media type is JSON Lines or json-seq."""
+    """A JSON body. An array is sent as a sequence if the media type is JSON Lines or json-seq."""
 
     media_type: str = "application/json"
 
 
 class FormBody(Body, frozen=True, kw_only=True):
+    """A URL-encoded form body."""
+
     media_type: str = "application/x-www-form-urlencoded"
 
 
 class MultipartBody(Body, frozen=True, kw_only=True):
+    """A multipart body."""
+
     media_type: str = "multipart/form-data"
 
 
 class XmlBody(Body, frozen=True, kw_only=True):
+    """An XML body."""
+
     media_type: str = "application/xml"
     layout: Schema = {}
     """The body's schema under its wire names, with OpenAPI's `xml` objects. The root's `xml.name` is always set."""
 
 
 class TextBody(Body, frozen=True, kw_only=True):
+    """A text body, taken from one argument."""
+
     media_type: str = "text/plain"
     whole: str | None = "body"
 
 
 class BinaryBody(Body, frozen=True, kw_only=True):
-    """The argument is base64, and the bytes are sent."""
+    """A binary body, decoded from one base64 argument."""
 
     media_type: str = "application/octet-stream"
     whole: str | None = "body"
@@ -141,44 +162,51 @@ class BinaryBody(Body, frozen=True, kw_only=True):
 
 
 class Scheme(Struct, frozen=True):
-    """A way to present a credential to an API."""
+    """A security scheme: a way to send a credential to an API."""
 
     name: str
 
     @property
     def variable(self) -> str:
+        """The environment variable that holds the credential."""
         return f"MCP_AUTH_{variable_suffix(self.name)}"
 
 
 class ApiKey(Scheme, frozen=True, kw_only=True):
+    """An API key, sent in a header, a query parameter or a cookie."""
+
     location: Literal["header", "query", "cookie"] = "header"
     parameter: str
     prefix: str = ""
 
 
 class Basic(Scheme, frozen=True, kw_only=True):
-    pass
+    """HTTP Basic authentication."""
 
 
 class Bearer(Scheme, frozen=True, kw_only=True):
+    """A token sent in the Authorization header."""
+
     word: str = "Bearer"
-    """What precedes the token in the Authorization header."""
+    """The authentication scheme that precedes the token in the header."""
 
 
 class OAuth(Scheme, frozen=True, kw_only=True):
-    """An access token: given as it is, or obtained with client credentials or a refresh token."""
+    """An OAuth access token: configured directly, or obtained with client credentials or a refresh token."""
 
     token_url: str | None = None
     refresh_url: str | None = None
     discovery_url: str | None = None
     scopes: tuple[str, ...] = ()
-    """Every scope that a selected operation asks of this scheme."""
+    """The scopes that the selected operations require of this scheme."""
 
 
 class Api(Struct, frozen=True, kw_only=True):
+    """An upstream HTTP API."""
+
     name: str = "api"
     base_url: str = ""
-    """Empty or relative where the spec does not say. The server then needs MCP_UPSTREAM_URL."""
+    """The base URL from the spec. If it is empty or relative, the server needs MCP_UPSTREAM_URL."""
     schemes: tuple[Scheme, ...] = ()
     security: Security = ()
     timeout: float | None = None
@@ -203,18 +231,20 @@ DELETES = Hints(destructive=True, idempotent=True)
 
 
 class Confirm(Struct, frozen=True, kw_only=True):
+    """The confirmation that the user must give before a tool runs."""
+
     message: str = ""
-    """Shown above the request. `{name}` stands for an argument."""
+    """The text shown above the request. `{name}` is replaced by that argument."""
     expires: float = 300
 
 
 class Poll(Struct, frozen=True, kw_only=True):
-    """Follow a job that the API accepted until it ends."""
+    """How to poll an asynchronous job of the API until it ends."""
 
     operation: str
-    """One of `Server.internal`."""
+    """The name of the status operation, in `Server.internal`."""
     until: str
-    """JMESPath over each poll's reply, as is `failed`."""
+    """A JMESPath condition on each status reply that means success. `failed` is the one for failure."""
     failed: str | None = None
     arguments: Mapping[str, str] = {}
     """JMESPath over the first reply, for each argument of `operation` that cannot be found by its name."""
@@ -222,19 +252,21 @@ class Poll(Struct, frozen=True, kw_only=True):
 
 
 class Paginate(Struct, frozen=True, kw_only=True):
-    """How an operation pages. `argument` names the argument that moves; `next` and `items` are JMESPath."""
+    """How an operation is paginated. `argument` selects the page; `next` and `items` are JMESPath."""
 
     kind: Literal["cursor", "page", "offset", "link"]
     argument: str | None = None
     next: str | None = None
     items: str | None = None
     max_pages: int = 1
-    """Pages fetched in a client's call. Above 1, a handler or a resource gets all pages."""
+    """The most pages fetched in a client's call. Above 1, a handler or a resource gets all pages."""
     member: str | None = None
-    """The member of `argument` that moves, where that is an object."""
+    """The member of `argument` that selects the page, if `argument` is an object."""
 
 
 class Tool(Struct, frozen=True, kw_only=True):
+    """The fields that all MCP tools have."""
+
     name: str
     title: str = ""
     description: str = ""
@@ -246,14 +278,14 @@ class Tool(Struct, frozen=True, kw_only=True):
     scopes: tuple[str, ...] = ()
     task: bool | Poll = False
     only_as_task: bool = False
-    """A client without the Tasks extension is refused, where it would otherwise wait for the result."""
+    """Whether a client without the Tasks extension is refused, instead of waiting for the result."""
     pinned: bool = False
-    """Listed in the search catalog too."""
+    """Whether the tool is also listed directly when the catalog is `search`."""
     deprecated: bool = False
     input: Schema
-    """Always `type: object`. Mirrored arguments carry `x-mcp-header`."""
+    """The schema of the arguments, always `type: object`. Those mirrored in headers have `x-mcp-header`."""
     exact_input: bool = False
-    """`input` is advertised exactly as it stands."""
+    """Whether `input` is advertised unchanged."""
     output: Schema | None = None
 
 
@@ -262,27 +294,27 @@ class Operation(Tool, frozen=True, kw_only=True):
 
     method: str
     path: str
-    """With `{wire name}` placeholders, and perhaps a fixed query string."""
+    """The path template, with `{wire name}` placeholders and optionally a fixed query string."""
     api: str = ""
-    """Empty where the server has one API."""
+    """The API's name. Empty if the server has one API."""
     base_url: str | None = None
-    """Replaces the API's, unless MCP_UPSTREAM_URL is set. A relative one resolves against the API's."""
+    """An override of the API's base URL, which it may be relative to. MCP_UPSTREAM_URL takes precedence."""
     parameters: tuple[Parameter, ...] = ()
     body: Body | None = None
     accept: str | None = "application/json"
     security: Security | None = None
-    """None for the API's."""
+    """The security requirements. If None, the API's apply."""
     fixed: Mapping[str, Json] = {}
     """Arguments that the caller neither sees nor sets."""
     idempotency_header: str | None = None
     pick: str | None = None
     paginate: Paginate | None = None
     page_token: bool = False
-    """`mcp_page` is advertised, as the reply may have a next page that the arguments cannot express."""
+    """Whether `mcp_page` is advertised, for a next page that the tool's arguments cannot express."""
     large_reply: bool = False
-    """Field selection is advertised."""
+    """Whether field selection is advertised."""
     returns: tuple[str, ...] = ()
-    """The kinds of thing whose ids the reply holds, by which search links a tool to those that find its ids."""
+    """The entity types whose ids the reply holds. Search uses them to suggest tools that supply an id."""
 
 
 class Handler(Tool, frozen=True, kw_only=True):
@@ -290,24 +322,31 @@ class Handler(Tool, frozen=True, kw_only=True):
 
     function: str
     stateless_answers: bool = False
-    """Take answers to its questions that come without `requestState`. Confirmations never do."""
+    """Whether answers are accepted without `requestState`. Confirmations never are."""
 
 
 # Resources and prompts
 
 
 class Cache(Struct, frozen=True, kw_only=True):
+    """The cache hint sent with a list or a resource."""
+
     ttl: float = 300
     scope: Literal["public", "private"] = "public"
 
 
 class File(Struct, frozen=True):
+    """A file embedded in the server."""
+
     name: str
     data: bytes
 
 
 class Resource(Struct, frozen=True, kw_only=True):
-    """Has exactly one of `operation`, `file` and `function`. A `uri` with `{placeholders}` is a template."""
+    """An MCP resource, with exactly one of `operation`, `file` and `function`.
+
+    A `uri` with `{placeholders}` makes it a resource template.
+    """
 
     name: str
     uri: str
@@ -317,12 +356,14 @@ class Resource(Struct, frozen=True, kw_only=True):
     cache: Cache = Cache(ttl=0, scope="private")
     scopes: tuple[str, ...] = ()
     operation: str | None = None
-    """One of `Server.internal`, whose arguments are the placeholders."""
+    """The name of an operation in `Server.internal`, whose arguments are the placeholders."""
     file: File | None = None
     function: str | None = None
 
 
 class PromptArgument(Struct, frozen=True):
+    """An argument of a prompt."""
+
     name: str
     description: str = ""
     required: bool = False
@@ -331,7 +372,7 @@ class PromptArgument(Struct, frozen=True):
 
 
 class Prompt(Struct, frozen=True, kw_only=True):
-    """Has exactly one of `text`, in which `{name}` stands for an argument, and `function`."""
+    """An MCP prompt, with exactly one of `text` and `function`. In `text`, `{name}` is replaced by that argument."""
 
     name: str
     title: str = ""
@@ -342,6 +383,8 @@ class Prompt(Struct, frozen=True, kw_only=True):
 
 
 class Server(Struct, frozen=True, kw_only=True):
+    """The declaration of a whole MCP server."""
+
     name: str
     title: str = ""
     version: str = "0"

@@ -1,4 +1,4 @@
-"""The ways in which a start, a request or a tool call fails."""
+"""Error codes, and the exceptions for a failed startup, request or tool call."""
 
 from collections.abc import Mapping
 
@@ -19,7 +19,7 @@ UNAUTHORIZED = 401
 FORBIDDEN = 403
 NOT_FOUND = 404
 NOT_ALLOWED = 405
-TOO_SLOW = 408
+REQUEST_TIMEOUT = 408
 TOO_LARGE = 413
 RATE_LIMITED = 429
 UNAVAILABLE = 503
@@ -28,19 +28,19 @@ _STATUS = {METHOD_NOT_FOUND: 404, INTERNAL_ERROR: 200}
 
 
 class InvalidToken(Exception):
-    """The text is worded to follow "The bearer token ", and repeats nothing from the token."""
+    """A rejected bearer token. The message completes "The bearer token ...", and quotes nothing from the token."""
 
 
 class SettingError(Exception):
-    """The server cannot start. The message names the variable to change."""
+    """An invalid setting that prevents startup. The message names the variable to change."""
 
 
 class ToolError(Exception):
-    """A call failed in a way that its caller can read and act on. It becomes an `isError` result."""
+    """A failure that the tool's caller can read and act on. It becomes an `isError` result."""
 
 
 class RpcError(Exception):
-    """A request is refused with a JSON-RPC error."""
+    """A JSON-RPC error response, with any HTTP headers to send."""
 
     def __init__(self, code: int, message: str, data: Json = None, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(code, message, data, headers)
@@ -54,13 +54,15 @@ class RpcError(Exception):
 
     @property
     def status(self) -> int:
+        """The HTTP status of the response."""
         return self.code if 400 <= self.code < 600 else _STATUS.get(self.code, 400)
 
     def as_json(self) -> dict[str, Json]:
+        """Return the JSON-RPC error object."""
         return {"code": self.code, "message": self.message} | ({} if self.data is None else {"data": self.data})
 
 
 def internal_error() -> RpcError:
-    """For an exception that has been logged, since its text may hold anything."""
+    """Return a generic error for a logged exception, whose own text may be sensitive."""
     caution = "If the request was to change something, it may have: check before repeating it."
     return RpcError(INTERNAL_ERROR, f"Internal error. The server's log has the details. {caution}")

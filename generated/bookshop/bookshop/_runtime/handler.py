@@ -25,6 +25,7 @@ from .store.vault import Vault
 
 __all__ = [
     "Block",
+    "Caller",
     "Context",
     "Json",
     "RpcError",
@@ -44,13 +45,13 @@ T = TypeVar("T")
 
 
 def python_name(argument: str) -> str:
-    """The keyword by which a handler receives an argument."""
+    """Return the keyword by which a handler receives an argument."""
     name = re.sub(r"\W|^(?=\d)", "_", argument, flags=re.ASCII)
     return f"{name}_" if keyword.iskeyword(name) or name == "ctx" else name
 
 
 class AdhocRequest(msgspec.Struct, frozen=True):
-    """What `Context.request` was given."""
+    """The arguments of `Context.request`: an HTTP request that no document describes."""
 
     method: str
     path: str
@@ -61,17 +62,17 @@ class AdhocRequest(msgspec.Struct, frozen=True):
 
 
 class HandlerHost(Protocol):
-    """What a context needs of the server."""
+    """The server's side of a `Context`."""
 
     vault: Vault
     confirms: bool
     announce: Callable[[str], Awaitable[None]]
 
-    async def call(self, name: str, arguments: JsonObject, call: CallContext) -> Json: ...
+    async def call_tool(self, name: str, arguments: JsonObject, context: CallContext) -> Json: ...
 
-    async def request(self, api: str, request: AdhocRequest, call: CallContext) -> Json: ...
+    async def call_api(self, api: str, request: AdhocRequest, context: CallContext) -> Json: ...
 
-    async def once(self, function: partial[Json], call: CallContext) -> Json: ...
+    async def call_once(self, function: partial[Json], context: CallContext) -> Json: ...
 
 
 class Context:
@@ -89,22 +90,23 @@ class Context:
 
     @property
     def caller(self) -> Caller:
+        """The authenticated client."""
         return self._call.caller
 
     @property
     def capabilities(self) -> JsonObject:
-        """What the client declared."""
+        """The capabilities that the client declared."""
         return self._dialogue.capabilities
 
     @property
     def state(self) -> JsonObject:
-        """JSON of the handler's own, which is sealed between rounds and never shown to the client."""
+        """The handler's own JSON, kept encrypted between rounds and never shown to the client."""
         self._dialogue.journal.state_read = True
         return self._dialogue.record.state
 
     async def call(self, tool: str, arguments: Mapping[str, Json] | None = None, /, **more: Json) -> Json:
-        """Run a tool under its own checks, and give its reply as a Python value. Raises ToolError."""
-        return await self._host.call(tool, {**(arguments or {}), **more}, self._call)
+        """Run a tool with its own validation and confirmation, and return its reply as a value. Raises ToolError."""
+        return await self._host.call_tool(tool, {**(arguments or {}), **more}, self._call)
 
     async def request(
         self,
@@ -120,11 +122,11 @@ class Context:
     ) -> Json:
         """Call an API with the server's credentials. `params` fill the `{placeholders}` of `path`, safely."""
         request = AdhocRequest(method.upper(), path, params or {}, query or {}, headers or {}, json)
-        return await self._host.request(api, request, self._call)
+        return await self._host.call_api(api, request, self._call)
 
     async def once(self, function: Callable[..., Json], /, *args: Any, **kwargs: Any) -> Json:
-        """Run a side effect of your own in one round only. Gives its result as JSON, or raises ToolError."""
-        return await self._host.once(partial(function, *args, **kwargs), self._call)
+        """Run a side effect of your own in one round only. Returns its result as JSON, or raises ToolError."""
+        return await self._host.call_once(partial(function, *args, **kwargs), self._call)
 
     async def confirm(self, message: str, *, covers: str | Iterable[str] = ()) -> bool:
         """Ask yes or no. After a yes, this branch runs the destructive tools in `covers` without asking again."""
@@ -134,7 +136,7 @@ class Context:
         return agreed
 
     async def ask(self, message: str, /, **fields: Field) -> JsonObject | None:
-        """Show a form, and give its values or None if the user declines.
+        """Show a form, and return its values, or None if the user declines.
 
         A field is `str`, `int`, `float`, `bool`, a list of choices or a JSON Schema. Never ask for a secret here.
         """
@@ -146,14 +148,15 @@ class Context:
         return bool((await self._dialogue.ask(visit(message, url)))["action"] == "accept")
 
     def can_ask(self, request: JsonObject | None = None) -> bool:
-        """Whether the client takes this input request, or by default a form."""
+        """Tell whether the client accepts this input request, or by default a form."""
         return self._dialogue.can_ask(request or form("", {}))
 
     async def inputs(self, requests: Mapping[str, JsonObject]) -> dict[str, JsonObject]:
-        """Put input requests of any kind to the client in one round, and give its responses under the same keys."""
+        """Send several input requests in one round, and return the client's responses under the same keys."""
         return await self._dialogue.ask_all(requests)
 
     async def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
+        """Report progress, if the client asked for it. `done` must rise."""
         await self._call.report(done, total, message and mask_text(request_secrets.get()(), message))
 
     async def announce(self, subject: Literal["tools", "prompts", "resources"] | str) -> None:
@@ -161,13 +164,13 @@ class Context:
         await self._host.announce(mask_text(request_secrets.get()(), subject))
 
     async def seal(self, value: Json, *, seconds: float = 3600, purpose: str = "") -> str:
-        """A handle that `unseal` opens in a later call, for this caller and purpose alone."""
+        """Encrypt a value as a handle that `unseal` opens in a later call, for this caller and purpose alone."""
         self._dialogue.journal.check_values(value)
         data = encode([time.time() + seconds, value])
         return await self._host.vault.seal(data, "handle", self.caller.id, purpose)
 
     async def unseal(self, handle: str, *, purpose: str = "") -> Json:
-        """Raises ToolError for a handle that has expired, was changed or is another caller's."""
+        """Return the value in a handle. Raises ToolError if it has expired, was changed or is another caller's."""
         if (data := await self._host.vault.open(handle, "handle", self.caller.id, purpose)) is None:
             raise ToolError("The handle is not valid. Pass it exactly as it was given.")
         expires, value = decode_for_handler(data)
@@ -176,7 +179,7 @@ class Context:
         return value
 
     def wait(self, awaitable: Coroutine[Any, Any, T]) -> T:
-        """`await`, for a plain `def` handler, which runs in a thread: `ctx.wait(ctx.call("getOrder", id=7))`."""
+        """Run a coroutine from a plain `def` handler's thread: `ctx.wait(ctx.call("getOrder", id=7))`."""
         if asyncio._get_running_loop() is self._loop:
             awaitable.close()
             raise RuntimeError("ctx.wait() would block the server here; use await in an async handler")

@@ -1,4 +1,7 @@
-"""Infers a request's hints. The method decides, and the words of its name, path and summary can only add caution."""
+"""Infers a tool's annotations, such as read-only or destructive, from its HTTP request.
+
+The method sets the default. Words in the name, path and summary can only make it more cautious.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,6 +9,7 @@ from itertools import pairwise
 from urllib.parse import unquote
 
 from .declarations import DELETES, READ_METHODS, READS, REPLACES, WRITES, Hints, Json
+from .text import name_words
 
 _ACTION_PARAMETER = re.compile(r"(?i)_?(act(ion)?|cmd|command|do|func(tion)?|method|mode|op(eration)?|task|x-.*)")
 """The name of a query parameter whose value says what an RPC-style API should do."""
@@ -17,14 +21,14 @@ _READ_OR_NOUN = "list|search|find|query|read|count|lookup|index|show|view"
 _UNDO = "undo|revert|cancel|abort"
 _HARMLESS = f"{_READ}|{_UNDO}|preview|validate|check|simulate|estimate|restore(?! points?)"
 _STATUS = "status|state|history|progress|info|preview|impact"
-_RECORD = (
+_ACTION_METADATA = (
     f"{_STATUS}|config|policy|policies|(request|job|task|marker|operation|queue|log|event|schedule|setting|rule|reason"
     "|candidate|result|option|permission|protection|detail)s?"
 )
-"""What an API keeps about an action. `listDeleteRequests` reads these, and deletes nothing."""
-_FILTERED = "bg|backgrounds?|noise|watermarks?|whitespace"
+"""Nouns for the data that an API keeps about an action. `listDeleteRequests` reads it, and deletes nothing."""
+_ARTIFACTS = "bg|backgrounds?|noise|watermarks?|whitespace"
+"""Things that a filter removes from an image or a text, which deletes no stored data."""
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|<[^<>]*>|(?<=/):\w+")
 _EXTENSION = re.compile(r"\.(php|aspx?|ashx|jsp|cgi|do|action|json|xml|html?|view)$")
 # deleteall and bulkdelete, but not deleted, remover, deleteditems or undelete.
@@ -34,10 +38,11 @@ _RUN_TOGETHER = re.compile(
     r"|\b(?!(?:un|non|can|is|auto)(?:delete|remove|destroy|purge))([a-z]{2,})(?=(?:delete|remove|destroy|purge)\b)"
 )
 _IDIOM = re.compile(
-    rf"\b((remove|erase)( an?| the)?( image| photo| video)? ({_FILTERED})(?=$| (from|of|in|image|photo|video|v|api)\b)"
-    rf"|({_FILTERED}) (remove|removal|erase)|drop (down|off|in|box|zone|ship[a-z]*|shadow)s?|drag( and| n)? drop"
+    rf"\b((remove|erase)( an?| the)?( image| photo| video)? ({_ARTIFACTS})(?=$| (from|of|in|image|photo|video|v|api)\b)"
+    rf"|({_ARTIFACTS}) (remove|removal|erase)|drop (down|off|in|box|zone|ship[a-z]*|shadow)s?|drag( and| n)? drop"
     rf"|(un|non) ({_DELETE})|add ons?|set up)\b"
 )
+"""Phrases that only look like a delete or a write, such as "drop down"."""
 _CLAUSE_BREAK = re.compile(r" (?:and|or|then) ")
 _DELETION = re.compile(
     rf"\b(?:(?P<verb>{_DELETE})|(deletion|removal|erasure|destruction)s?(?=( requests?| jobs?| tasks?)?$))\b"
@@ -46,7 +51,7 @@ _EMPTIES = re.compile(
     r"(?!.*password)((clear|empty|reset|trash|discard|del|rm|rmdir)\b"
     r"|.*\b((batch|bulk) del\b|(clear|reset|(empty|to) trash|discard|del|rm)$))"
 )
-"""These words are as often adjectives or nouns, so they count only at either end of a phrase."""
+"""Words for clearing data. They are often adjectives or nouns, so they count only at either end of a phrase."""
 _EMPTIES_IN_A_READ = re.compile(r"(?!.*password)(clear|reset|del|rm|empty trash)\b")
 _DROPS_DATA = re.compile(r"drop($|( an?| the)? (all|table|database|db|collection|index|schema|user|record|row))")
 _WRITES = re.compile(
@@ -77,12 +82,13 @@ def hints_for(method: str, path: str, name: str = "", summary: str = "") -> Hint
 
 
 def actions_in(values: Mapping[str, Json]) -> str:
-    """Give the query that names the actions among a request's values, to append to the path for `hints_for`."""
+    """Build a query string from the values that name an RPC action, to append to the path for `hints_for`."""
     actions = (value for name, value in values.items() if isinstance(value, str) and _ACTION_PARAMETER.fullmatch(name))
     return "".join(f"&action={action[:200]}" for action in actions)
 
 
 def _write_deletes(names: list[str], segments: list[str], actions: list[str], summary: str) -> bool:
+    """Tell whether a POST, PUT or PATCH deletes something."""
     last = segments[-1] if segments else ""
     if any(map(_deletes, (*names, *actions))) or (_has(_DELETE, last) and _deletes(last)):
         return True
@@ -97,7 +103,7 @@ def _write_deletes(names: list[str], segments: list[str], actions: list[str], su
 
 
 def _get_hints(names: list[str], segments: list[str], actions: list[str], summary: str) -> Hints:
-    """Reads are retried and never confirmed, so a GET that deletes or writes must not pass for one."""
+    """Classify a GET. Reads are retried and never confirmed, so one that deletes or writes must not count as a read."""
     if any(_deletes(each, in_read=True) for each in names) and not _ends_in_read(names):
         return Hints(destructive=True)
     if any(_has(f"{_READ}|{_READ_OR_NOUN}|preview|check|validate", each) or _has(_DELETE, each) for each in names):
@@ -130,16 +136,17 @@ def _inner_verbs(segments: list[str]) -> list[str]:
 
 
 def _deletes(phrase: str, *, in_read: bool = False) -> bool:
+    """Tell whether a phrase is a command to delete. `in_read` applies the stricter rules for a GET."""
     if phrase.endswith("dry run"):
         return False
     clauses = _CLAUSE_BREAK.split(phrase)
-    if any(_commands(match, in_read) for clause in clauses for match in _DELETION.finditer(clause)):
+    if any(_is_command(match, in_read) for clause in clauses for match in _DELETION.finditer(clause)):
         return True
     empties = _EMPTIES_IN_A_READ if in_read else _EMPTIES
     return bool(empties.match(phrase)) and not _starts(f"{_HARMLESS}|{_READ_OR_NOUN}", phrase)
 
 
-def _commands(match: re.Match[str], in_read: bool) -> bool:
+def _is_command(match: re.Match[str], in_read: bool) -> bool:
     """Tell whether a word for deleting is what its clause does, rather than what the clause is about."""
     before, after = match.string[: match.start()], match.string[match.end() :]
     if _starts(_HARMLESS, before) or re.search(rf"\b({_READ}|{_UNDO}|validate) $", before):
@@ -148,7 +155,7 @@ def _commands(match: re.Match[str], in_read: bool) -> bool:
         if in_read:
             return _starts("request|schedule|start|initiate|confirm|create", before)
         return not _has(f"{_HARMLESS}|{_READ_OR_NOUN}|stop|reject", before)
-    if _starts(f" ({_RECORD})", after):
+    if _starts(f" ({_ACTION_METADATA})", after):
         # listDeleteRequests lists, but listRemoveMembers and listDeleteTask take something from a list.
         if _has(_READ, before) or (_has(_READ_OR_NOUN, before) and _starts(rf" ({_STATUS}|\w+s)", after)):
             return False
@@ -169,7 +176,7 @@ def _ends_in_read(names: list[str]) -> bool:
     # deleteTaskList deletes a list, and Django REST framework names GET /users/{id}/delete users_delete_retrieve.
     if re.search(rf"\b({_DELETE}) (retrieve|\w+[^s ] list)$", name):
         return False
-    return bool(re.search(rf"(\b({_RECORD}) (list|get|read|retrieve|index|show)|\bretrieve)$", name))
+    return bool(re.search(rf"(\b({_ACTION_METADATA}) (list|get|read|retrieve|index|show)|\bretrieve)$", name))
 
 
 def _summary_deletes(summary: str) -> bool:
@@ -187,7 +194,8 @@ def _has(words: str, phrase: str) -> bool:
 
 
 def _phrase(text: str) -> str:
-    words = _RUN_TOGETHER.sub(r"\g<0> ", " ".join(_WORD.findall(text)).lower())
+    """Normalize text to lower-case words, splitting run-together verbs and masking idioms."""
+    words = _RUN_TOGETHER.sub(r"\g<0> ", " ".join(name_words(text)))
     return _IDIOM.sub(lambda match: "_" + match[0].replace(" ", "_"), words)
 
 

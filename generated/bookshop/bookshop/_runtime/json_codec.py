@@ -1,4 +1,4 @@
-"""How deeply JSON nests, told from its text, which takes a small part of the time that a walk over its values would."""
+"""Encodes and decodes JSON without changing its numbers, and checks how deeply it nests."""
 
 import re
 from array import array
@@ -10,14 +10,13 @@ import msgspec
 from .declarations import Json
 
 _encode_float = msgspec.json.Encoder().encode
-decode_rounded = msgspec.json.Decoder(float_hook=float).decode
-"""Decode JSON into plain floats alone, for the schema validator."""
 
 STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+"""The pattern of a JSON string literal."""
 
 _OPEN, _CLOSE = b"\x01", b"\xff"
-"""As signed bytes, what each adds to the depth."""
-_STEPS = bytes.maketrans(b"[{]}", _OPEN * 2 + _CLOSE * 2)
+"""The change in depth at a bracket, as a signed byte."""
+_DEPTH_CHANGES = bytes.maketrans(b"[{]}", _OPEN * 2 + _CLOSE * 2)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
@@ -31,12 +30,12 @@ class ExactFloat(float):
         return self.literal
 
 
-# JMESPath knows a number by the name of its class.
+# JMESPath recognizes a number by the name of its class.
 ExactFloat.__name__ = "float"
 
 
-def keep_literal(literal: str) -> float:
-    """Parse a JSON number that has a fraction or an exponent."""
+def parse_exact_float(literal: str) -> float:
+    """Parse a JSON number with a fraction or an exponent, as an ExactFloat if a float would be encoded differently."""
     number = float(literal)
     if _encode_float(number) == literal.encode():
         return number
@@ -45,27 +44,31 @@ def keep_literal(literal: str) -> float:
     return exact
 
 
-def _keep_value(literal: str) -> float:
-    number = keep_literal(literal)
+def _parse_float_for_handler(literal: str) -> float:
+    number = parse_exact_float(literal)
     try:
         return float(number) if type(number) is not float and Decimal(literal) == Decimal(f"{+number!r}") else number
     except DecimalException:
         return number
 
 
-def _literal(value: object) -> msgspec.Raw:
+def _encode_literal(value: object) -> msgspec.Raw:
     if not isinstance(value, ExactFloat):
         raise TypeError(f"a value of type {type(value).__name__} is not JSON")
     return msgspec.Raw(value.literal)
 
 
-decode = msgspec.json.Decoder(float_hook=keep_literal).decode
-"""Decode JSON so that `encode` writes each number as it came."""
+decode = msgspec.json.Decoder(float_hook=parse_exact_float).decode
+"""Decode JSON so that `encode` writes each number unchanged."""
 
-decode_for_handler = msgspec.json.Decoder(float_hook=_keep_value).decode
-"""Decode JSON into plain floats, but for those that would change a number's value. Some libraries refuse a subclass."""
+decode_for_handler = msgspec.json.Decoder(float_hook=_parse_float_for_handler).decode
+"""Decode JSON with plain floats, unless that changes a number's value. Some libraries reject a float subclass."""
 
-encode = msgspec.json.Encoder(enc_hook=_literal).encode
+decode_rounded = msgspec.json.Decoder(float_hook=float).decode
+"""Decode JSON with plain floats only, for the schema validator."""
+
+encode = msgspec.json.Encoder(enc_hook=_encode_literal).encode
+"""Encode a value as JSON, writing each ExactFloat as its literal."""
 
 
 def canonical(value: Json) -> bytes:
@@ -74,17 +77,18 @@ def canonical(value: Json) -> bytes:
 
 
 def _canonical_number(value: object) -> float | msgspec.Raw:
-    literal = _literal(value)
+    literal = _encode_literal(value)
     return number if type(number := decode_for_handler(literal)) is float else literal
 
 
 def nests_deeper(data: bytes, limit: int) -> bool:
-    # Setting strings aside costs several times as much as the first look, which seldom raises a false alarm.
+    """Tell whether JSON text nests deeper than `limit`. Scanning the text is much faster than walking its values."""
+    # Removing strings costs several times as much as the first check, which seldom gives a false positive.
     return _brackets_deeper(data, limit) and _brackets_deeper(STRING.sub(b"", data), limit)
 
 
 def _brackets_deeper(data: bytes, limit: int) -> bool:
-    steps = data.translate(_STEPS, _NOT_BRACKETS)
+    steps = data.translate(_DEPTH_CHANGES, _NOT_BRACKETS)
     # Going from one sibling to the next changes no maximum, and is most of a long list.
     for _ in range(4):
         if len(steps) <= limit:

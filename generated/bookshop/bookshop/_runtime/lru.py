@@ -6,14 +6,15 @@ from typing import TypeVar
 K = TypeVar("K")
 V = TypeVar("V")
 
-MOST_ENTRIES = 10_000
+MAX_ENTRIES = 10_000
 
 
 class LruCache(OrderedDict[K, V]):
-    """Forgets what was kept longest ago, so that a lookup has no bookkeeping to do."""
+    """A mapping that evicts the least recently written entry. Reads do not count as use, which keeps them fast."""
 
-    def keep(self, key: K, value: V) -> None:
+    def put(self, key: K, value: V) -> None:
+        """Store a value, and evict the oldest entry if the cache is full."""
         self[key] = value
         self.move_to_end(key)
-        if len(self) > MOST_ENTRIES:
+        if len(self) > MAX_ENTRIES:
             self.popitem(last=False)

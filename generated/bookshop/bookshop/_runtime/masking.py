@@ -1,4 +1,4 @@
-"""Finds credentials in text that leaves for a client or a log, however it escapes them, and masks them."""
+"""Finds and masks credentials in text for a client or a log, even under JSON, URL and HTML escapes."""
 
 import html
 import re
@@ -15,9 +15,9 @@ from .offload import leave_loop
 T = TypeVar("T")
 
 MASK = "***"
-"""Stands for a secret in what only people read: a log line or a displayed request."""
+"""The replacement for a secret in text that only people read: a log line or a displayed request."""
 REDACTED = "***MCP_REDACTED***"
-"""Stands for a secret in a result. Ordinary data never holds it, so a write that does can be refused."""
+"""The replacement for a secret in a result. Ordinary data never holds it, so a write that does can be refused."""
 
 _REDACTED = re.compile(rb"MCP_REDACTED(?:\*|%2[Aa]){3}")
 _ALPHANUMERIC = re.compile(rb"[A-Za-z0-9]+")
@@ -41,8 +41,8 @@ _MAX_BYTES_ON_LOOP = 1 << 20
 class Secret:
     """A value that must not leave the server.
 
-    `label` is what it is sent after, such as its header's name or Bearer. One that is only `suspected` is left in the
-    data of a successful reply, where it is as likely to be an id.
+    `label` is the text that precedes it in a request, such as its header's name or Bearer. A `suspected` secret is not
+    masked in a successful reply, where it is as likely to be an id.
     """
 
     def __init__(self, value: str, label: str = "", *, suspected: bool = False) -> None:
@@ -52,22 +52,24 @@ class Secret:
         self._runs = sorted(_ALPHANUMERIC.findall(value.encode(errors="replace")), key=len, reverse=True)[:3]
 
     def may_occur_in(self, data: bytes) -> bool:
-        """Look for the secret's longest runs of letters and digits, which clears nearly every reply at little cost."""
+        """Check for the secret's longest alphanumeric runs, which cheaply rules out nearly every reply."""
         # rfind takes half the time of `in`, which prepares for a worst case that a short run cannot cause.
         return all(data.rfind(run[:64]) >= 0 for run in self._runs)
 
     def pattern(self, strict: bool) -> bytes | None:
-        """Give the regular expression whose first group matches the secret, or None if it cannot be told from data."""
+        """Return a regular expression whose first group matches the secret, or None if it cannot be told from data."""
         value = self.value
         if not value or (self._suspected and not strict):
             return None
         # What looks like an escape within the secret is decoded along with the text around it.
-        forms = (re.escape(layer).replace(rb"\ ", b"[ +]") for layer, _ in _layers(value.encode(errors="replace")))
+        forms = (
+            re.escape(layer).replace(rb"\ ", b"[ +]") for layer, _ in _decode_layers(value.encode(errors="replace"))
+        )
         secret = b"(%b)" % b"|".join(forms)
         plain = value.isdigit() or (value.isalpha() and value[1:].islower())
         if len(value) >= (20 if plain else 12):
             return secret
-        # A password such as "admin" or "1234" may well be data too. In a success only its label gives it away.
+        # A password such as "admin" or "1234" may well be data too. In a success, only its label identifies it.
         if (len(value) >= 6 and not plain) or (len(value) >= 4 and strict):
             return rb"(?<![\w-])%b(?![\w-])" % secret
         if self._label:
@@ -77,13 +79,13 @@ class Secret:
 
 Secrets: TypeAlias = Sequence[Secret]
 request_secrets: ContextVar[Callable[[], Secrets]] = ContextVar("request_secrets", default=tuple)
-"""Lists the secrets that the current request's handler may have read, for what it says to a client or a log."""
-_Shifts: TypeAlias = tuple[list[int], list[int]]
-"""Where each escape ends in the decoded text, and by how many bytes the source is longer up to each."""
+"""A function that lists the secrets that the current request's handler may have read, to mask its output."""
+_OffsetMap: TypeAlias = tuple[list[int], list[int]]
+"""A map from decoded to source positions: where each escape ends once decoded, and the bytes removed up to it."""
 
 
 def mask(secrets: Secrets, data: bytes, *, strict: bool = False, replacement: str = REDACTED) -> bytes:
-    """Replace every secret in UTF-8 text. Gives `data` itself if it holds none.
+    """Replace every secret in UTF-8 text. Return `data` itself if it holds none.
 
     `strict` is for errors and logs, where masking a short password that is only a word costs less than showing it.
     """
@@ -96,7 +98,7 @@ def mask(secrets: Secrets, data: bytes, *, strict: bool = False, replacement: st
 
 
 def mask_text(secrets: Secrets, text: str, *, strict: bool = False, replacement: str = REDACTED) -> str:
-    """Replace every secret in a string. Gives `text` itself if it holds none."""
+    """Replace every secret in a string. Return `text` itself if it holds none."""
     if not secrets:
         return text
     data = text.encode(errors="replace")
@@ -122,7 +124,7 @@ def holds_secret(secrets: Secrets, data: bytes) -> bool:
 
 
 def refuse_redacted(data: bytes) -> None:
-    """Raise ToolError if what is about to be written holds the mask of an earlier result."""
+    """Raise ToolError if the data of a write holds `REDACTED`, copied from an earlier result."""
     if data.rfind(b"MCP_REDACTED") >= 0 and _REDACTED.search(data):
         raise ToolError(
             f"Nothing was written, as the arguments hold {REDACTED}. That stands for a credential which the server"
@@ -131,7 +133,7 @@ def refuse_redacted(data: bytes) -> None:
 
 
 def _find(secrets: Secrets, data: bytes, strict: bool) -> Iterator[tuple[int, int]]:
-    """Give the span in `data` of each secret that any layer of decoding reveals."""
+    """Yield the span in `data` of each secret that any layer of decoding reveals."""
     if not secrets:
         return
     if len(data) > _MAX_BYTES_ON_LOOP:
@@ -142,25 +144,25 @@ def _find(secrets: Secrets, data: bytes, strict: bool) -> Iterator[tuple[int, in
         return
     if sum(map(data.count, b"\\%&")) > _MAX_ESCAPES_ON_LOOP:
         leave_loop()
-    for layer, shifts in _layers(data):
+    for layer, offset_maps in _decode_layers(data):
         for pattern in patterns:
             for match in re.finditer(pattern, layer):
-                yield _in_source(match.start(1), shifts), _in_source(match.end(1), shifts)
+                yield _source_position(match.start(1), offset_maps), _source_position(match.end(1), offset_maps)
 
 
-def _layers(data: bytes) -> Iterator[tuple[bytes, list[_Shifts]]]:
-    """Give `data`, then what each further decoding of its JSON, URL and HTML escapes makes of it."""
-    shifts: list[_Shifts] = []
-    yield data, shifts
+def _decode_layers(data: bytes) -> Iterator[tuple[bytes, list[_OffsetMap]]]:
+    """Yield `data`, then the result of each further round of decoding its JSON, URL and HTML escapes."""
+    offset_maps: list[_OffsetMap] = []
+    yield data, offset_maps
     for _ in range(_MAX_LAYERS):
-        decoded, shift = _unescape_all(data)
+        decoded, offset_map = _unescape_all(data)
         if len(decoded) == len(data):
             return
-        data, shifts = decoded, [shift, *shifts]
-        yield data, shifts
+        data, offset_maps = decoded, [offset_map, *offset_maps]
+        yield data, offset_maps
 
 
-def _unescape_all(data: bytes) -> tuple[bytes, _Shifts]:
+def _unescape_all(data: bytes) -> tuple[bytes, _OffsetMap]:
     ends: list[int] = []
     totals = [0]
 
@@ -183,7 +185,7 @@ def _unescape(escape: bytes) -> bytes:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
 
-def _in_source(position: int, shifts: Iterable[_Shifts]) -> int:
-    for ends, totals in shifts:
+def _source_position(position: int, offset_maps: Iterable[_OffsetMap]) -> int:
+    for ends, totals in offset_maps:
         position += totals[bisect_right(ends, position)]
     return position

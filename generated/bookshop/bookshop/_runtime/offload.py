@@ -30,8 +30,8 @@ from .json_codec import decode, encode
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-MAX_WORKERS = 4
-MAX_SECONDS = 30
+_MAX_WORKERS = 4
+_MAX_SECONDS = 30
 _IDLE_SECONDS = 60
 _HEAVY_BYTES = 256 << 10
 HEAVY_VALUES = 5000
@@ -44,38 +44,27 @@ importlib.import_module({__name__!r}).serve(sys.stdin.buffer, open(results, "wb"
 """
 
 _on_loop: ContextVar[bool] = ContextVar("on_loop", default=False)
-_threads = ThreadPoolExecutor(MAX_WORKERS, "offload")
+_threads = ThreadPoolExecutor(_MAX_WORKERS, "offload")
 _idle: list["_Worker"] = []
 
 
-class _Heavy(BaseException):
-    """Ends an attempt on the event loop. It is no Exception, so that error handling on the way lets it pass."""
+class _LeaveLoop(BaseException):
+    """The signal that aborts an attempt on the event loop. As a BaseException, it passes `except Exception`."""
 
 
 class WorkerError(ToolError):
-    """A worker process ran out of time or memory."""
-
-
-def is_heavy(json: bytes) -> bool:
-    """Tell whether JSON is too long, or has too many values, to be walked on the event loop."""
-    return len(json) > HEAVY_VALUES and (len(json) > _HEAVY_BYTES or sum(map(json.count, b",[")) > HEAVY_VALUES)
-
-
-def leave_loop() -> None:
-    """Have the function that `compute` is running on the event loop start again in a worker. Otherwise do nothing."""
-    if _on_loop.get():
-        raise _Heavy
+    """The error for a worker process that ran out of time or memory."""
 
 
 async def compute(function: Callable[[*Args], T], *args: *Args) -> T:
-    """Call a pure function: at once, or in a worker process if it calls `leave_loop`.
+    """Call a pure function on the event loop, or in a worker process if it calls `leave_loop`.
 
     The function, its arguments, its result and its exceptions must be picklable.
     """
     token = _on_loop.set(True)
     try:
         return function(*args)
-    except _Heavy:
+    except _LeaveLoop:
         pass
     finally:
         _on_loop.reset(token)
@@ -89,16 +78,27 @@ async def compute(function: Callable[[*Args], T], *args: *Args) -> T:
     return result
 
 
+def leave_loop() -> None:
+    """Restart in a worker process the function that `compute` is running on the event loop, if there is one."""
+    if _on_loop.get():
+        raise _LeaveLoop
+
+
+def is_heavy(json: bytes) -> bool:
+    """Tell whether JSON is too long, or has too many values, to be walked on the event loop."""
+    return len(json) > HEAVY_VALUES and (len(json) > _HEAVY_BYTES or sum(map(json.count, b",[")) > HEAVY_VALUES)
+
+
 def _run(busy: list["_Worker"], function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     """Run one job in a worker, which stays in `busy` for as long as a cancellation may kill it."""
     busy.append(worker := _take_worker())
     try:
-        failed, outcome = worker.exchange((function, args))
+        failed, outcome = worker.run((function, args))
         busy.pop()
     except BaseException as error:
         worker.close()
         if isinstance(error, EOFError | OSError | pickle.UnpicklingError):
-            raise WorkerError(f"Processing the data took over {MAX_SECONDS} seconds, or too much memory.") from None
+            raise WorkerError(f"Processing the data took over {_MAX_SECONDS} seconds, or too much memory.") from None
         raise
     _idle.append(worker)
     if failed:
@@ -115,7 +115,7 @@ def _take_worker() -> "_Worker":
 
 
 class _Pickler(pickle.Pickler):
-    """Sends an instance of a handler's own class as JSON, since a worker may be unable to import that class."""
+    """A pickler that sends instances of a handler's own classes as JSON, since a worker may fail to import them."""
 
     def reducer_override(self, value: object) -> Any:
         is_json = isinstance(value, dict | list | tuple | Enum | Struct) or is_dataclass(type(value))
@@ -129,6 +129,8 @@ def _decode(json: bytes) -> Json:
 
 
 class _Worker:
+    """A worker process, which exchanges pickled jobs and results over its stdin and stdout."""
+
     def __init__(self) -> None:
         command = [sys.executable, "-P", "-c", _WORKER_MAIN, *sys.path]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -138,7 +140,7 @@ class _Worker:
     def usable(self) -> bool:
         return time.monotonic() - self._used < _IDLE_SECONDS - 5 and self.process.poll() is None
 
-    def exchange(self, job: object) -> Any:
+    def run(self, job: object) -> Any:
         """Send a job and read its outcome. Pickle works in frames, and each read or write of one releases the GIL."""
         jobs, results = self.process.stdin, self.process.stdout
         assert jobs and results
@@ -170,20 +172,20 @@ def serve(jobs: BufferedReader, results: IO[bytes]) -> None:
             import ctypes
 
             ctypes.CDLL(None).prctl(1, ctypes.c_ulong(signal.SIGKILL))
-    nowhere = os.open(os.devnull, os.O_WRONLY)
+    devnull = os.open(os.devnull, os.O_WRONLY)
     # Pickle recurses twice for each level of a value.
     sys.setrecursionlimit(3 * sys.getrecursionlimit())
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError, MemoryError):
         while True:
             # faulthandler's watchdog needs no GIL, so it also ends a regular expression that never returns.
-            faulthandler.dump_traceback_later(_IDLE_SECONDS, exit=True, file=nowhere)
+            faulthandler.dump_traceback_later(_IDLE_SECONDS, exit=True, file=devnull)
             jobs.peek(1)
-            faulthandler.dump_traceback_later(MAX_SECONDS, exit=True, file=nowhere)
-            pickle.dump(_outcome(*pickle.load(jobs)), results, pickle.HIGHEST_PROTOCOL)
+            faulthandler.dump_traceback_later(_MAX_SECONDS, exit=True, file=devnull)
+            pickle.dump(_call_catching(*pickle.load(jobs)), results, pickle.HIGHEST_PROTOCOL)
             results.flush()
 
 
-def _outcome(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bool, Any]:
+def _call_catching(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bool, Any]:
     try:
         return False, function(*args)
     except Exception as error:

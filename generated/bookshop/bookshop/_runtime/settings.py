@@ -1,4 +1,4 @@
-"""Every setting of a server: its variable, its default and what it means."""
+"""Defines the server's settings, and parses them from environment variables."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -14,10 +14,12 @@ T = TypeVar("T")
 _SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 1, "b": 1, "kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30}
 _PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
-SHORTEST_SECRET = 16
+MIN_SECRET_LENGTH = 16
 
 
 class Rate(NamedTuple):
+    """A rate limit: `calls` in each window of `seconds`."""
+
     calls: int
     seconds: int
 
@@ -30,35 +32,42 @@ def _quantity(text: str, units: Mapping[str, float], example: str) -> float:
 
 
 def duration(text: str) -> float:
+    """Parse a duration into seconds. Like each parser here, it raises ValueError with the expected form."""
     return _quantity(text, _SECONDS, "a duration such as 500ms, 30s, 10m, 2h or 1d")
 
 
 def size(text: str) -> int:
+    """Parse a size into bytes."""
     return int(_quantity(text, _BYTES, "a size such as 256KB or 32MB"))
 
 
 def count(text: str) -> int:
+    """Parse a non-negative integer."""
     if not re.fullmatch(r"[0-9]+", text):
         raise ValueError("a whole number")
     return int(text)
 
 
 def positive(parse: Callable[[str], T]) -> Callable[[str], T]:
-    def checked(text: str) -> T:
+    """Wrap a parser so that it rejects zero."""
+
+    def parse_checked(text: str) -> T:
         if not (value := parse(text)):
             raise ValueError("more than zero")
         return value
 
-    return checked
+    return parse_checked
 
 
 def switch(text: str) -> bool:
+    """Parse a boolean."""
     if text.lower() not in ("on", "off", "true", "false", "1", "0"):
         raise ValueError("on or off, or true or false")
     return text.lower() in ("on", "true", "1")
 
 
 def rate(text: str) -> Rate:
+    """Parse a rate such as `3000/minute`."""
     match = re.fullmatch(r"([1-9][0-9]*) ?/ ?([a-z]+)", text.lower())
     if not match or match[2] not in _PERIODS:
         raise ValueError("calls per second, minute, hour or day, such as 3000/minute")
@@ -66,16 +75,19 @@ def rate(text: str) -> Rate:
 
 
 def items(text: str) -> tuple[str, ...]:
+    """Split a comma-separated list, dropping empty items."""
     return tuple(filter(None, map(str.strip, text.split(","))))
 
 
 def strong_secrets(text: str) -> tuple[str, ...]:
-    if min(map(len, secrets := items(text)), default=0) < SHORTEST_SECRET:
-        raise ValueError(f"random secrets of {SHORTEST_SECRET} characters or more, as `openssl rand -hex 32` prints")
+    """Parse a comma-separated list of secrets, rejecting short ones."""
+    if min(map(len, secrets := items(text)), default=0) < MIN_SECRET_LENGTH:
+        raise ValueError(f"random secrets of {MIN_SECRET_LENGTH} characters or more, as `openssl rand -hex 32` prints")
     return secrets
 
 
 def networks(text: str) -> tuple[IPv4Network | IPv6Network, ...]:
+    """Parse a comma-separated list of IP addresses and networks."""
     try:
         return tuple(ip_network(each, strict=False) for each in items(text))
     except ValueError:
@@ -83,14 +95,15 @@ def networks(text: str) -> tuple[IPv4Network | IPv6Network, ...]:
 
 
 def origins(text: str) -> tuple[str, ...]:
-    """As a browser spells them."""
-    spelled = tuple(each.lower().rstrip("/") for each in items(text))
-    if not all(re.fullmatch(r"null|[a-z][a-z0-9+.-]*://[^\s/*?#@]+", each) for each in spelled):
+    """Parse a comma-separated list of origins into the form of an `Origin` header."""
+    normalized = tuple(each.lower().rstrip("/") for each in items(text))
+    if not all(re.fullmatch(r"null|[a-z][a-z0-9+.-]*://[^\s/*?#@]+", each) for each in normalized):
         raise ValueError("comma-separated origins such as https://app.example.com, with no path or wildcard")
-    return spelled
+    return normalized
 
 
 def url(text: str) -> str:
+    """Validate an HTTP or HTTPS URL, and return it unchanged."""
     try:
         parts = urlsplit(text)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -102,16 +115,21 @@ def url(text: str) -> str:
 
 
 def one_of(*choices: str) -> Callable[[str], str]:
-    def checked(text: str) -> str:
+    """Return a parser that accepts one of `choices`, in any case."""
+
+    def parse_checked(text: str) -> str:
         if text.lower() not in choices:
             raise ValueError(f"one of {', '.join(choices)}")
         return text.lower()
 
-    return checked
+    return parse_checked
 
 
 def read_variable(environ: Mapping[str, str], variable: str, parse: Callable[[str], T]) -> T | None:
-    """None where the variable is unset or empty. An error never repeats the value, which may be a secret."""
+    """Parse an environment variable, or return None if it is unset or empty.
+
+    Raises SettingError, which never includes the value, as that may be a secret.
+    """
     if not (text := environ.get(variable, "").strip()):
         return None
     try:
@@ -121,6 +139,8 @@ def read_variable(environ: Mapping[str, str], variable: str, parse: Callable[[st
 
 
 class Setting(NamedTuple):
+    """A setting's environment variable, default, parser and description."""
+
     variable: str
     default: str
     parse: Callable[[str], object]
@@ -134,8 +154,10 @@ def _setting(variable: str, default: str, parse: Callable[[str], object], meanin
 
 @dataclass(frozen=True, repr=False)
 class Settings:
+    """The parsed settings of a server."""
+
     environ: Mapping[str, str] = field(default_factory=dict)
-    """For the variables whose names depend on the server: MCP_UPSTREAM_URL_<API>, MCP_AUTH_<SCHEME> and the like."""
+    """The environment, for variables named after an API or a scheme, such as MCP_AUTH_<SCHEME>."""
 
     # Tools
     confirm: bool = _setting("MCP_CONFIRM", "on", switch, "Ask the user before a destructive tool runs.")
@@ -173,9 +195,12 @@ class Settings:
     )
     rate_limit: Rate = _setting("MCP_RATE_LIMIT", "3000/minute", rate, "Tool calls allowed to each caller.")
     max_request: int = _setting("MCP_MAX_REQUEST", "32MB", positive(size), "The largest request taken from a client.")
-    max_depth: int = _setting("MCP_MAX_DEPTH", "500", positive(count), "The levels that a request's JSON may nest.")
+    max_depth: int = _setting("MCP_MAX_DEPTH", "500", positive(count), "The maximum nesting depth of a request's JSON.")
     request_timeout: float = _setting(
-        "MCP_REQUEST_TIMEOUT", "30s", positive(duration), "Time for a client to send a head or a body, or to read on."
+        "MCP_REQUEST_TIMEOUT",
+        "30s",
+        positive(duration),
+        "Time for a client to send headers or a body, or to read more.",
     )
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = _setting(
         "MCP_TRUSTED_PROXIES", "127.0.0.0/8,::1", networks, "Networks whose X-Forwarded-For names an anonymous caller."
@@ -213,7 +238,10 @@ class Settings:
         "MCP_STORE", "", str, "sqlite:///PATH or redis://HOST. Unset, SQLite in the user's state folder."
     )
     state_keys: tuple[str, ...] | None = _setting(
-        "MCP_STATE_KEYS", "", strong_secrets, "Comma-separated secrets: the first seals, all open. Needs MCP_STORE."
+        "MCP_STATE_KEYS",
+        "",
+        strong_secrets,
+        "Comma-separated secrets: the first encrypts, all decrypt. Needs MCP_STORE.",
     )
 
     # Tasks
@@ -227,7 +255,10 @@ class Settings:
         "MCP_TASK_TTL", "1d", positive(duration), "Time from a task's creation until it and its result expire."
     )
     task_lease: float = _setting(
-        "MCP_TASK_LEASE", "15s", positive(duration), "A task whose process is silent for this long is cut off."
+        "MCP_TASK_LEASE",
+        "15s",
+        positive(duration),
+        "A task whose process is silent for this long is treated as crashed.",
     )
 
     # Production
@@ -246,9 +277,11 @@ class Settings:
 
     @classmethod
     def table(cls) -> Iterator[tuple[str, Setting]]:
+        """Yield each field's name and definition."""
         return ((each.name, each.metadata["setting"]) for each in fields(cls) if each.metadata)
 
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> Self:
+        """Parse the settings from an environment. Raises SettingError."""
         values: dict[str, Any] = {name: read_variable(environ, each.variable, each.parse) for name, each in cls.table()}
         return cls(dict(environ), **{name: value for name, value in values.items() if value is not None})

@@ -1,4 +1,4 @@
-"""The process's standard streams: output that never waits for its reader, and stdout kept for the stdio transport."""
+"""Makes stdout and stderr non-blocking, and reserves stdout for the stdio transport."""
 
 import atexit
 import io
@@ -26,7 +26,7 @@ _NOWAIT: int = getattr(os, "RWF_NOWAIT", 0)
 
 
 class NonBlockingWriter:
-    """Writes to a pipe, socket or terminal at once where it has room, and otherwise from a thread.
+    """A writer for a pipe, socket or terminal that hands output to a thread if a write would block.
 
     Output past the backlog's limit is dropped and counted. Audit lines have a limit of their own, so that other output
     cannot crowd them out.
@@ -126,7 +126,7 @@ class NonBlockingWriter:
 
 
 writers: dict[object, NonBlockingWriter] = {}
-"""By the text stream that each one serves."""
+"""The installed writers, by text stream."""
 
 
 def unblock(*, stdout: bool) -> None:
@@ -142,7 +142,7 @@ def unblock(*, stdout: bool) -> None:
 
 
 def flush() -> None:
-    """Write out what the non-blocking streams hold, unless their reader has stalled."""
+    """Flush the non-blocking streams, unless their reader has stalled."""
     # stderr goes last, as it takes the report of what stdout dropped.
     for stream, writer in reversed(writers.items()):
         if isinstance(stream, io.TextIOWrapper) and not stream.closed:
@@ -171,10 +171,13 @@ if sys.platform != "win32":
 
 @cache
 def claim_stdio() -> tuple[BinaryIO, BinaryIO]:
-    """Take stdin and stdout for the protocol alone. Whatever else prints, a handler's child too, reaches stderr."""
+    """Reserve stdin and stdout for the protocol, and return them.
+
+    All other output, including that of child processes, then goes to stderr.
+    """
     streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    with Path(os.devnull).open("rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
+    with Path(os.devnull).open("rb") as devnull:
+        os.dup2(devnull.fileno(), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     unblock(stdout=True)

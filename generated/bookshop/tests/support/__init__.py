@@ -1,4 +1,4 @@
-"""A client for the server, a stand-in for its API, and what is expected of both."""
+"""An MCP client for the server, a mock of its API, and the expected values."""
 
 import pytest
 

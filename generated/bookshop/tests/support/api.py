@@ -1,4 +1,4 @@
-"""A stand-in for the API on a loopback socket, which records each request as it came."""
+"""A mock of the API on a loopback socket, which records each request as it arrived."""
 
 import asyncio
 import json
@@ -9,15 +9,25 @@ from urllib.parse import parse_qsl, unquote
 from xml.etree.ElementTree import canonicalize
 
 from .expected import EXPECTED
-from .wire import NOTHING, Request, canonical_json, in_order
+from .wire import NO_BODY, Request, canonical_json, sort_pairs
 
-_TRANSPORT = {"host", "user-agent", "accept-encoding", "connection", "content-length", "traceparent", "tracestate"}
-_LONGEST_HEAD = 1 << 24
+_TRANSPORT_HEADERS = {
+    "host",
+    "user-agent",
+    "accept-encoding",
+    "connection",
+    "content-length",
+    "traceparent",
+    "tracestate",
+}
+_MAX_HEAD_SIZE = 1 << 24
 
 
 class Api:
+    """The mock API. It gives every request the same response."""
+
     def __init__(self, runner: asyncio.Runner) -> None:
-        self._server = runner.run(asyncio.start_server(self._serve, "127.0.0.1", 0, limit=_LONGEST_HEAD))
+        self._server = runner.run(asyncio.start_server(self._serve, "127.0.0.1", 0, limit=_MAX_HEAD_SIZE))
         self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         self.reset()
 
@@ -29,10 +39,11 @@ class Api:
         self._server.close()
 
     def answer(self, value: Any, *, status: int = 200) -> None:
-        """The JSON for every request from now on."""
+        """Set the JSON response to every later request."""
         self._status, self._body = status, json.dumps(value).encode()
 
     def assert_untouched(self) -> None:
+        """Assert that no request arrived."""
         __tracebackhide__ = True
         assert [request.line for request in self.requests] == [], "no request may reach the API"
 
@@ -44,17 +55,17 @@ class Api:
         headers: Mapping[str, str] = {},
         cookies: Sequence[str] = (),
         fresh_key: str = "",
-        json: Any = NOTHING,
+        json: Any = NO_BODY,
         form: Sequence[str] | None = None,
         parts: Sequence[tuple[Any, ...]] | None = None,
         xml: str | None = None,
         content: str | bytes = b"",
         api: str = "api",
     ) -> None:
-        """Exactly one request came, with these parts and no others. Only the order of different names is free.
+        """Assert that exactly one request arrived, with these parts and no others, in any order of names.
 
         `query` continues the query of `line`. `fresh_key` names a header that may have any value. Accept is JSON and
-        Content-Type the usual one for the body, unless `headers` has them. A part is its name, its text or a file's
+        Content-Type the default one for the body, unless `headers` has them. A part is its name, its text or a file's
         bytes, and perhaps its media type.
         """
         __tracebackhide__ = True
@@ -63,40 +74,42 @@ class Api:
         method, _, target = line.partition(" ")
         path, _, inline = target.partition("?")
         assert f"{request.method} {request.path}" == f"{method} /{api}{path}"
-        assert in_order(request.query.split("&")) == in_order("&".join([inline, *query]).split("&"))
-        assert in_order(request.cookies) == in_order("; ".join(cookies).split("; "))
+        assert sort_pairs(request.query.split("&")) == sort_pairs("&".join([inline, *query]).split("&"))
+        assert sort_pairs(request.cookies) == sort_pairs("; ".join(cookies).split("; "))
 
-        usual = {"accept": "application/json"}
-        if json is not NOTHING:
+        defaults = {"accept": "application/json"}
+        if json is not NO_BODY:
             assert canonical_json(request.json()) == canonical_json(json)
-            usual["content-type"] = "application/json"
+            defaults["content-type"] = "application/json"
         elif form is not None:
-            assert in_order(request.text().split("&")) == in_order("&".join(form).split("&"))
-            usual["content-type"] = "application/x-www-form-urlencoded"
+            assert sort_pairs(request.text().split("&")) == sort_pairs("&".join(form).split("&"))
+            defaults["content-type"] = "application/x-www-form-urlencoded"
         elif parts is not None:
             assert request.parts(like=parts) == list(parts)
-            usual["content-type"] = "multipart/form-data"
+            defaults["content-type"] = "multipart/form-data"
         elif xml is not None:
             assert canonicalize(request.text()) == canonicalize(xml)
-            usual["content-type"] = "application/xml"
+            defaults["content-type"] = "application/xml"
         else:
             assert (request.text() if isinstance(content, str) else request.body) == content
 
-        expected = usual | {name.lower(): value for name, value in headers.items()}
-        received = request.own_headers(ignoring=_TRANSPORT - expected.keys())
+        expected = defaults | {name.lower(): value for name, value in headers.items()}
+        received = request.comparable_headers(ignoring=_TRANSPORT_HEADERS - expected.keys())
         if fresh_key:
             assert received.pop(fresh_key.lower(), None), f"the request has no {fresh_key}"
         assert received == expected
 
-    def assert_example(self, line: str | None = None, *, json: Any = NOTHING) -> None:
-        """Some request was as a manifest's example says, however that spells it, and with any credentials."""
+    def assert_example(self, line: str | None = None, *, json: Any = NO_BODY) -> None:
+        """Assert that some request matches a manifest's example, ignoring percent-encoding and credentials."""
         __tracebackhide__ = True
         requests = self.requests
         if line:
-            lines = [_decoded(f"{each.method} /{each.path[1:].partition('/')[2]}?{each.query}") for each in requests]
-            assert _decoded(line) in lines
-            requests = [each for each, seen in zip(requests, lines, strict=True) if seen == _decoded(line)]
-        if json is not NOTHING:
+            lines = [
+                _decode_line(f"{each.method} /{each.path[1:].partition('/')[2]}?{each.query}") for each in requests
+            ]
+            assert _decode_line(line) in lines
+            requests = [each for each, seen in zip(requests, lines, strict=True) if seen == _decode_line(line)]
+        if json is not NO_BODY:
             assert json in [each.json() for each in requests if each.body]
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -111,8 +124,8 @@ class Api:
                 writer.write(f"{head}\r\n\r\n".encode() + (b"" if request.method == "HEAD" else self._body))
 
 
-def _decoded(line: str) -> tuple[str, list[tuple[str, str]]]:
+def _decode_line(line: str) -> tuple[str, list[tuple[str, str]]]:
     start, _, query = line.partition("?")
     keys = {each.sent for each in EXPECTED.credentials.values()}
-    pairs = in_order([pair for pair in query.split("&") if pair not in keys])
+    pairs = sort_pairs([pair for pair in query.split("&") if pair not in keys])
     return unquote(start), parse_qsl("&".join(pairs), keep_blank_values=True)

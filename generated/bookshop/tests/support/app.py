@@ -1,4 +1,4 @@
-"""Runs the server's ASGI app in this process, with its middleware and lifespan."""
+"""An in-process runner for the server's ASGI app, with its middleware and lifespan."""
 
 import asyncio
 import json
@@ -13,11 +13,13 @@ from ..environment import PACKAGE
 
 Message = dict[str, Any]
 
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 @dataclass
 class Response:
+    """An HTTP response of the server."""
+
     status: int
     headers: dict[str, str]
     body: bytes
@@ -36,6 +38,8 @@ class Response:
 
 
 class App:
+    """The server's ASGI app, started with the given environment variables."""
+
     def __init__(self, runner: asyncio.Runner, settings: Mapping[str, str]) -> None:
         with pytest.MonkeyPatch.context() as patch:
             for name, value in settings.items():
@@ -47,15 +51,15 @@ class App:
         self._outcomes: asyncio.Queue[Message] = asyncio.Queue()
         scope = {"type": "lifespan", "asgi": {"version": "3.0"}, "state": self._state}
         self._lifespan = runner.get_loop().create_task(self._app(scope, self._events.get, self._outcomes.put))
-        self._announce("startup")
+        self._send_lifespan_event("startup")
 
     def close(self) -> None:
-        self._announce("shutdown")
+        self._send_lifespan_event("shutdown")
         self._run(self._lifespan)
 
     def ticks(self) -> Iterator[None]:
-        """Lets the server's background work run between one item and the next, until patience is lost."""
-        for _ in range(_PATIENCE * 50):
+        """Run the event loop briefly before each item, for polling, until the timeout."""
+        for _ in range(_TIMEOUT * 50):
             yield self._run(asyncio.sleep(1 / 50))
 
     def send(self, method: str, headers: Mapping[str, str], body: bytes, peer: str) -> Response:
@@ -86,12 +90,12 @@ class App:
         async def send(message: Message) -> None:
             outgoing.append(message)
 
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             await self._app(scope, incoming.get, send)
         return outgoing
 
-    def _announce(self, event: str) -> None:
+    def _send_lifespan_event(self, event: str) -> None:
         self._events.put_nowait({"type": f"lifespan.{event}"})
-        outcome = self._run(asyncio.wait_for(self._outcomes.get(), _PATIENCE))
+        outcome = self._run(asyncio.wait_for(self._outcomes.get(), _TIMEOUT))
         if outcome["type"] != f"lifespan.{event}.complete":
             pytest.fail(f"the app's {event} failed: {outcome.get('message')}")

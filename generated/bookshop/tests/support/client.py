@@ -1,4 +1,4 @@
-"""An MCP 2026-07-28 client that checks what it is told as it goes."""
+"""An MCP 2026-07-28 client for tests, with assertions on what the server returns."""
 
 import json
 import zlib
@@ -23,22 +23,28 @@ NONE: Object = MappingProxyType({})
 CAN_ASK: Object = {"elicitation": {}}
 
 _TASKS: Object = {"extensions": {f"{PREFIX}tasks": {}}}
-_USUAL = {"Host": "127.0.0.1:8000", "Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+_DEFAULT_HEADERS = {
+    "Host": "127.0.0.1:8000",
+    "Content-Type": "application/json",
+    "Accept": "application/json, text/event-stream",
+}
 
 
 def envelope(method: str, params: Object, capabilities: Object = CAN_ASK, version: str = VERSION) -> dict[str, Any]:
+    """Build a JSON-RPC request with the `_meta` that MCP requires."""
     meta = {f"{PREFIX}protocolVersion": version, f"{PREFIX}clientCapabilities": capabilities}
     return {"jsonrpc": "2.0", "id": 1, "method": method, "params": {**params, "_meta": meta}}
 
 
 def header_value(value: Any) -> str:
+    """Encode a value for an Mcp-* header, in base64 unless it is plain ASCII."""
     text = value if isinstance(value, str) else json.dumps(value)
     is_plain = text.isascii() and text.isprintable() and text == text.strip() and not text.startswith("=?")
     return text if is_plain else f"=?base64?{b64encode(text.encode()).decode()}?="
 
 
 def answer(asked: Object, action: str = "accept", *, agree: bool = True) -> dict[str, Any]:
-    """The params that answer a confirmation."""
+    """Return the params that answer a confirmation."""
     return {"requestState": asked["requestState"], "inputResponses": _responses(asked, action, agree=agree)}
 
 
@@ -51,44 +57,50 @@ def _responses(asked: Object, action: str = "accept", *, agree: bool = True) -> 
 
 
 def question_of(asked: Object) -> str:
+    """Return the messages of an `input_required` result."""
     assert asked["resultType"] == "input_required", f"the user was not asked: {asked}"
     return "\n".join(each["params"]["message"] for each in asked["inputRequests"].values())
 
 
 def text_of(result: Object) -> str:
+    """Return the text content of a tool result."""
     return "\n".join(block.get("text", "") for block in result["content"])
 
 
 def value_of(result: Object) -> Any:
-    """A result's JSON, or else its text."""
+    """Return a result's structured content, or else its text."""
     return result["structuredContent"] if "structuredContent" in result else text_of(result)
 
 
 class Client:
-    """`mirrors` holds the value of each Mcp-Param header, by the rest of its name."""
+    """A client of one server. In its methods, `mirrors` has the value of each Mcp-Param-NAME header, by NAME."""
 
     def __init__(self, app: App, api: Api) -> None:
         self._app = app
         self._api = api
+        self.headers = dict(HEADERS)
+        """Headers sent with every request."""
 
     def post(self, body: Any, headers: Headers, *, method: str = "POST", peer: str = "127.0.0.1") -> Response:
-        """Sends bytes as they are, and leaves out a header that is None."""
+        """Send any body to /mcp: bytes as they are, anything else as JSON. A header set to None is omitted."""
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
-        merged = {**_USUAL, "Content-Length": str(len(data)), **HEADERS, **headers}
+        merged = {**_DEFAULT_HEADERS, "Content-Length": str(len(data)), **self.headers, **headers}
         return self._app.send(method, {name: text for name, text in merged.items() if text is not None}, data, peer)
 
     def send(
         self, method: str, params: Object = NONE, *, headers: Headers = NONE, capabilities: Object = CAN_ASK
     ) -> Response:
+        """Send a valid MCP request, and return the HTTP response."""
         name = params.get("name", params.get("uri", params.get("taskId")))
         mirrored = {"MCP-Protocol-Version": VERSION, "Mcp-Method": method, "Mcp-Name": name and header_value(name)}
         return self.post(envelope(method, params, capabilities), {**mirrored, **headers})
 
     def result(self, method: str, params: Object = NONE) -> Any:
+        """Return the result of a request that must succeed."""
         return _result_of(self.send(method, params))
 
     def listed(self, method: str, key: str) -> list[Any]:
-        """The entries of every page of a list."""
+        """Return the entries of every page of a list."""
         pages = [self.result(method)]
         while "nextCursor" in pages[-1]:
             pages.append(self.result(method, {"cursor": pages[-1]["nextCursor"]}))
@@ -97,6 +109,7 @@ class Client:
     def send_call(
         self, name: str, arguments: Object, *, mirrors: Object = NONE, capabilities: Object = CAN_ASK, **params: Any
     ) -> Response:
+        """Send one `tools/call` request, and return the HTTP response."""
         headers = {f"Mcp-Param-{header}": header_value(value) for header, value in mirrors.items()}
         params |= {"name": name, "arguments": arguments}
         if name in EXPECTED.tools and EXPECTED.tools[name].only_as_task:
@@ -104,7 +117,10 @@ class Client:
         return self.send("tools/call", params, headers=headers, capabilities=capabilities)
 
     def attempt(self, name: str, arguments: Object, *, mirrors: Object = NONE, confirm: bool = False) -> Any:
-        """The result, error or not. With `confirm`, the user must be asked before anything is sent, and agrees."""
+        """Call a tool and return its result, error or not.
+
+        With `confirm`, expect a confirmation first and accept it.
+        """
         __tracebackhide__ = True
         result = _result_of(self.send_call(name, arguments, mirrors=mirrors))
         if confirm:
@@ -112,35 +128,38 @@ class Client:
             self._api.assert_untouched()
             result = _result_of(self.send_call(name, arguments, mirrors=mirrors, **answer(result)))
         assert result["resultType"] != "input_required", f"{name} asked a question: {result}"
-        return self._finished(result)
+        return self._await_task(result)
 
     def call(self, name: str, arguments: Object, *, mirrors: Object = NONE, confirm: bool = False) -> Any:
-        """The value of a call that must succeed."""
+        """Call a tool that must succeed, and return its value."""
         __tracebackhide__ = True
         result = self.attempt(name, arguments, mirrors=mirrors, confirm=confirm)
         assert not result.get("isError"), text_of(result)
         return value_of(result)
 
     def call_agreeing(self, name: str, arguments: Object, *, mirrors: Object = NONE) -> Any:
-        """`call`, for a user who agrees to every confirmation that comes up."""
+        """Call a tool that must succeed, accepting every confirmation, and return its value."""
         __tracebackhide__ = True
         result = _result_of(self.send_call(name, arguments, mirrors=mirrors))
         while result["resultType"] == "input_required":
             result = _result_of(self.send_call(name, arguments, mirrors=mirrors, **answer(result)))
-        result = self._finished(result)
+        result = self._await_task(result)
         assert not result.get("isError"), text_of(result)
         return value_of(result)
 
     def read(self, uri: str) -> Any:
+        """Read a resource and return its contents."""
         (contents,) = self.result("resources/read", {"uri": uri})["contents"]
         assert contents["uri"] == uri
         return contents
 
     def prompt(self, name: str, arguments: Object) -> str:
+        """Get a prompt and return its text."""
         (message,) = self.result("prompts/get", {"name": name, "arguments": arguments})["messages"]
         return str(message["content"]["text"])
 
     def assert_offers(self, prompt: str, argument: str, choices: list[str]) -> None:
+        """Assert that completion offers these choices for a prompt's argument."""
         __tracebackhide__ = True
         params = {"ref": {"type": "ref/prompt", "name": prompt}, "argument": {"name": argument, "value": ""}}
         assert sorted(self.result("completion/complete", params)["completion"]["values"]) == choices
@@ -152,7 +171,7 @@ class Client:
         assert [each.get("uri", each.get("uriTemplate")) for each in entries if each["name"] == name] == [uri]
 
     def assert_serves(self, uri: str, *, crc32: int = 0) -> None:
-        """The checksum is that of the source file, without a byte order mark or carriage returns."""
+        """Assert that a resource has its source file's checksum, ignoring a byte order mark and CRLF."""
         __tracebackhide__ = True
         contents = self.read(uri)
         data = contents["text"].encode() if "text" in contents else b64decode(contents["blob"])
@@ -168,7 +187,7 @@ class Client:
         assert self.send("prompts/get", {"name": name, "arguments": arguments}).refusal == (400, -32602)
 
     def assert_refuses(self, name: str, arguments: Object, *, naming: str, mirrors: Object = NONE) -> None:
-        """The call fails, says which argument is at fault, and sends nothing."""
+        """Assert that the call fails, names the invalid argument, and sends nothing."""
         __tracebackhide__ = True
         result = self.attempt(name, arguments, mirrors=mirrors)
         self._api.assert_untouched()
@@ -176,7 +195,7 @@ class Client:
         assert naming in text_of(result)
 
     def assert_picks(self, name: str, arguments: Object, *, mirrors: Object = NONE, confirm: bool = False) -> None:
-        """Every part of the tool's `pick` finds something in the reply."""
+        """Assert that every part of the tool's `pick` finds something in the reply."""
         __tracebackhide__ = True
         result = self.attempt(name, arguments, mirrors=mirrors, confirm=confirm)
         assert not result.get("isError"), text_of(result)
@@ -184,7 +203,7 @@ class Client:
         assert _is_filled(picked), f"the pick of {name} names what the documented reply lacks, and gives {picked}"
 
     def assert_asks(self, name: str, arguments: Object, *, question: str, mirrors: Object = NONE) -> None:
-        """The user gets this question, and nothing is sent where they decline."""
+        """Assert that the user is asked this question, and that nothing is sent if they decline."""
         __tracebackhide__ = True
         asked = _result_of(self.send_call(name, arguments, mirrors=mirrors))
         assert question in question_of(asked)
@@ -195,7 +214,7 @@ class Client:
         self._api.assert_untouched()
 
     def assert_mirrors(self, name: str, arguments: Object, *, mirrors: Object) -> None:
-        """Each of these headers must be there, and equal to its argument."""
+        """Assert that the call is refused if any of these headers is missing or differs from its argument."""
         __tracebackhide__ = True
         for header, value in mirrors.items():
             others = {each: mirrors[each] for each in mirrors if each != header}
@@ -204,12 +223,12 @@ class Client:
         self._api.assert_untouched()
 
     def assert_addresses(self, name: str, arguments: Object, *, url: str) -> None:
-        """Without MCP_UPSTREAM_URL, the request would go to this URL. It is only built, never sent."""
+        """Assert that the request would go to this URL without MCP_UPSTREAM_URL. It is only built, never sent."""
         __tracebackhide__ = True
         assert url_in_production(name, arguments) == url
 
-    def _finished(self, result: Any) -> Any:
-        """The result itself, or that of the task that it stands for."""
+    def _await_task(self, result: Any) -> Any:
+        """Poll a task until it completes and return its result. Any other result is returned as it is."""
         __tracebackhide__ = True
         if result["resultType"] != "task":
             return result

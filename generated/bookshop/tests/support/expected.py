@@ -1,4 +1,4 @@
-"""Reads expected.json, from which the tests that hold for any tool take their cases."""
+"""The contents of expected.json, from which the tests that apply to any tool take their cases."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +9,8 @@ from msgspec import Struct
 
 
 class Credential(Struct):
+    """A test credential, and how the API must receive it."""
+
     value: str
     location: Literal["header", "query", "cookie"]
     sent: str
@@ -16,28 +18,34 @@ class Credential(Struct):
 
 
 class Tool(Struct):
+    """What the tests expect of one tool."""
+
     kind: Literal["read", "write", "destructive"]
     confirms: bool = False
     only_as_task: bool = False
     listed: bool = False
-    """The search catalog lists it too."""
+    """Whether the search catalog lists it too."""
     arguments: dict[str, Any] | None = None
-    """Given where a call with just these makes one request, whose reply is the result."""
+    """Arguments for a call that makes one request and returns its reply, or None if the tool has no such call."""
     mirrors: dict[str, Any] = {}
     security: list[list[str]] = []
     """Sets of variables, each of which authorizes a call."""
 
 
 class Expected(Struct):
+    """What the tests expect of the server."""
+
     catalog: Literal["full", "search"]
     capabilities: list[str]
     prefixes: dict[str, str]
-    """The path under which the stand-in serves each API, by the variable that holds its URL."""
+    """The path under which the mock serves each API, by the variable that holds its URL."""
     credentials: dict[str, Credential]
     tools: dict[str, Tool]
 
 
 class Call(Struct):
+    """A tool with valid arguments."""
+
     name: str
     arguments: dict[str, Any]
     tool: Tool
@@ -48,6 +56,6 @@ CALLS = [Call(name, tool.arguments, tool) for name, tool in EXPECTED.tools.items
 
 
 def some(condition: Callable[[Tool], object]) -> dict[str, Any]:
-    """What `parametrize` needs to give a test, as `call`, the first few calls whose tool meets the condition."""
+    """Return `parametrize` arguments that set `call` to the first few calls whose tool meets the condition."""
     calls = [call for call in CALLS if condition(call.tool)][:3]
     return {"argnames": "call", "argvalues": calls, "ids": [call.name for call in calls]}

@@ -1,4 +1,4 @@
-"""An HTTP request as it arrived, decoded with the standard library alone."""
+"""A parser for the requests that the mock API receives, which uses only the standard library."""
 
 import json
 import re
@@ -10,17 +10,19 @@ from email.policy import HTTP
 from typing import Any, Self, cast
 from urllib.parse import unquote
 
-NOTHING: Any = object()
-"""No body at all, as None is JSON's null."""
+NO_BODY: Any = object()
+"""A sentinel for no body, since None is JSON's null."""
 
 
 @dataclass
 class Request:
+    """An HTTP request as it arrived."""
+
     method: str
     path: str
     query: str
     headers: dict[str, str]
-    """Names are in lower case, and a repeated header is joined with commas."""
+    """The headers by lower-case name. A repeated header is joined with commas."""
     body: bytes = b""
 
     @classmethod
@@ -41,8 +43,8 @@ class Request:
     def cookies(self) -> list[str]:
         return self.headers.get("cookie", "").split("; ")
 
-    def own_headers(self, *, ignoring: Set[str]) -> dict[str, str]:
-        """Without cookies, and without the parameters of Content-Type that say only how to read the body."""
+    def comparable_headers(self, *, ignoring: Set[str]) -> dict[str, str]:
+        """Return the headers without cookies, and without Content-Type's boundary and charset."""
         headers = {name: value for name, value in self.headers.items() if name != "cookie" and name not in ignoring}
         if "content-type" in headers:
             headers["content-type"] = re.sub(r"(?i)\s*;\s*(boundary|charset)=[^;]*", "", headers["content-type"])
@@ -58,7 +60,7 @@ class Request:
         return json.loads(self.body) if self.body else "(no body)"
 
     def parts(self, *, like: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-        """Each part's name and content, and its media type where the part of that name in `like` has one."""
+        """Return each multipart part's name and content, plus its media type if that part of `like` has one."""
         head = f"Content-Type: {self.headers.get('content-type')}\r\n\r\n".encode()
         typed = {part[0] for part in like if len(part) > 2}
         parts = map(_part, message_from_bytes(head + self.body, policy=HTTP).iter_parts())
@@ -71,11 +73,11 @@ def _part(part: Message) -> tuple[str, str | bytes, str]:
     return unquote(str(part.get_param("name", "", "content-disposition"))), content, part.get_content_type()
 
 
-def in_order(pairs: Iterable[str]) -> list[str]:
-    """`name=value` pairs by name. Those of one name keep their order, which has a meaning."""
+def sort_pairs(pairs: Iterable[str]) -> list[str]:
+    """Sort `name=value` pairs by name. Pairs of one name keep their order, which is significant."""
     return sorted(filter(None, pairs), key=lambda pair: unquote(pair.partition("=")[0]))
 
 
 def canonical_json(value: Any) -> str:
-    """As text, since Python takes True for 1."""
+    """Serialize a value for comparison as text, since in Python True equals 1."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False)

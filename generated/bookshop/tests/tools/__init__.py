@@ -1,1 +1,1 @@
-"""What each tool sends and refuses, in one module a tag."""
+"""Tests of each tool's requests and validation, one module per tag."""

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from ..declarations import Server
 from ..errors import SettingError
 from ..settings import Settings, read_variable, url
-from ..upstream.variables import for_api, in_effect
+from ..upstream.variables import api_variable, effective_variable
 
 T = TypeVar("T")
 
@@ -62,13 +62,13 @@ def variables_by_api(variable: str, server: Server, environ: Mapping[str, str]) 
     Raises SettingError for a name that matches no API, since a typo would leave that API with the server's credentials,
     and for a name that would apply to several.
     """
-    known = [for_api(variable, api) for api in server.apis]
+    known = [api_variable(variable, api) for api in server.apis]
     for name in variables_set(variable, environ):
         if name == variable and len(known) > 1:
             raise SettingError(f"{variable} would apply to every API; set {' or '.join(known)} instead")
         if name not in (variable, *known) or not known:
             raise SettingError(f"{name} names none of this server's APIs ({', '.join(known) or 'it has none'})")
-    names = {api.name: in_effect(variable, api, environ) for api in server.apis}
+    names = {api.name: effective_variable(variable, api, environ) for api in server.apis}
     return {api: name for api, name in names.items() if environ.get(name, "").strip()}
 
 

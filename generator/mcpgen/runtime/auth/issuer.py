@@ -14,7 +14,7 @@ import jwt
 
 from ..declarations import Json, JsonObject
 from ..settings import Settings
-from ..upstream.auth.oauth import json_object
+from ..upstream.auth.oauth import parse_json_object
 from ..upstream.client import Client, RawReply, TransportError
 from .config import secure_url
 
@@ -98,7 +98,7 @@ class Issuer:
 def _parse_json(response: RawReply) -> JsonObject:
     if response.status != 200:
         raise TransportError(f"it answered {response.status}")
-    return json_object(response.body)
+    return parse_json_object(response.body)
 
 
 def _metadata_urls(issuer: str) -> list[str]:

@@ -11,9 +11,9 @@ from ..declarations import JsonObject, Server
 from ..errors import SettingError, ToolError
 from ..lru import LruCache
 from ..settings import Settings
-from ..upstream.auth.oauth import TokenClient, json_object, lifetime, renewal_margin
+from ..upstream.auth.oauth import TokenClient, parse_json_object, renewal_margin, token_lifetime
 from ..upstream.client import RawReply, TransportError
-from ..upstream.variables import EXCHANGE_TARGETS, preferred
+from ..upstream.variables import EXCHANGE_TARGETS, preferred_variable
 from .config import parse_setting, secure_url, variables_by_api
 from .issuer import TIMEOUT, Issuer, describe_error
 
@@ -40,7 +40,9 @@ class TokenExchange:
                 "MCP_EXCHANGE_CLIENT_ID and MCP_EXCHANGE_CLIENT_SECRET must both be set to exchange tokens"
             )
         if not self.targets:
-            names = [preferred(name, server, api) for api in server.apis[:1] for name in EXCHANGE_TARGETS.values()]
+            names = [
+                preferred_variable(name, server, api) for api in server.apis[:1] for name in EXCHANGE_TARGETS.values()
+            ]
             raise SettingError(f"MCP_EXCHANGE_CLIENT_ID needs an API to get tokens for: set {' or '.join(names)}")
         self._issuer = issuer
         self._url = parse_setting(settings, "exchange_token_url", secure_url)
@@ -86,7 +88,7 @@ class TokenExchange:
             ) from None
         finally:
             del self._pending[api, subject]
-        seconds = lifetime(grant, _DEFAULT_LIFETIME)
+        seconds = token_lifetime(grant, _DEFAULT_LIFETIME)
         self._cache.put((api, subject), (token, started + seconds - renewal_margin(seconds)))
         return token
 
@@ -101,7 +103,7 @@ def _read_targets(server: Server, environ: Mapping[str, str]) -> dict[str, dict[
 
 def _parse_token_response(response: RawReply) -> JsonObject:
     if response.status == 200:
-        return json_object(response.body)
+        return parse_json_object(response.body)
     # The code alone is passed on, as the rest of the reply may quote a token.
     code = _ERROR_CODE.search(response.body)
     raise TransportError(f"it answered {response.status} {code[1].decode() if code else 'with no error code'}")

@@ -12,9 +12,9 @@ from ..content import ToolResult, data_result
 from ..declarations import JsonObject, Server, Tool
 from ..errors import ToolError
 from ..schemas.validation import Validators
-from ..schemas.walk import mirrored
+from ..schemas.walk import mirrored_arguments
 from ..settings import Settings
-from ..text import clip, clip_json, nearest, series
+from ..text import clip, clip_json, close_matches, join_truncated
 from . import gateway
 from .definition import DESCRIBE, DESCRIBE_ALL, Describer
 from .gateway import CALL_READ, CALL_WRITE, DESCRIBE_TOOL, GATEWAY, SEARCH
@@ -76,7 +76,7 @@ class Catalog:
         """Return the best matches for a query among the tools that the caller may use."""
         return self._search.find(query, limit, lambda tool: caller.has_scopes(tool.scopes))
 
-    def entry(self, tool: Tool) -> JsonObject:
+    def search_entry(self, tool: Tool) -> JsonObject:
         """Format a tool as a search result."""
         return {
             "name": tool.name,
@@ -85,7 +85,7 @@ class Catalog:
             "call": tool.name if _requires_direct_call(tool) else gateway.call_tool_for(tool),
         }
 
-    def unknown(self, name: str, caller: Caller) -> str:
+    def unknown_tool_message(self, name: str, caller: Caller) -> str:
         """Build the error message for an unknown tool name, with suggestions."""
         # Fuzzy matching is slow, so in a large catalog only the names that share a word are compared.
         tools = (
@@ -93,7 +93,7 @@ class Catalog:
             if self.kind == "full"
             else [*GATEWAY.values(), *self.search(name, 30, caller)]
         )
-        close = nearest(name, (tool.name for tool in tools), 3)
+        close = close_matches(name, (tool.name for tool in tools), 3)
         advice = f" Did you mean {' or '.join(close)}?" if close else ""
         return f"Unknown tool {clip_json(name)}.{advice}" + (f" {SEARCH} finds tools." if self.kind == "search" else "")
 
@@ -109,10 +109,10 @@ class Catalog:
     def _serialize(self, scopes: frozenset[str], modern: bool) -> Raw:
         tools = self._visible_tools(scopes.issuperset)
         if self.kind == "search":
-            pinned = {tool.name: tool for tool in tools if tool.pinned or mirrored(tool)}
+            pinned = {tool.name: tool for tool in tools if tool.pinned or mirrored_arguments(tool)}
             listed = pinned | GATEWAY | {SEARCH: self._search_tool(tools)}
             tools = [listed[name] for name in sorted(listed)]
-        return Raw(msgspec.json.encode([self._describer.lean(tool, modern) for tool in tools]))
+        return Raw(msgspec.json.encode([self._describer.lean_definition(tool, modern) for tool in tools]))
 
     def _search_tool(self, visible: list[Tool]) -> Tool:
         """Return the search tool, with the API's size and areas added to its description."""
@@ -129,12 +129,12 @@ class Catalog:
         shallow: JsonObject = {key: {} if isinstance(value, dict) else value for key, value in arguments.items()}
         self._validators.check(GATEWAY[name], shallow)
         if name == SEARCH:
-            return self._search_result(arguments["query"], int(arguments.get("limit", gateway.USUAL_RESULTS)), caller)
+            return self._search_result(arguments["query"], int(arguments.get("limit", gateway.DEFAULT_RESULTS)), caller)
         tool = self.tools.get(arguments["name"])
         if tool is None or (name == DESCRIBE_TOOL and not caller.has_scopes(tool.scopes)):
-            raise ToolError(self.unknown(arguments["name"], caller))
+            raise ToolError(self.unknown_tool_message(arguments["name"], caller))
         if name == DESCRIBE_TOOL:
-            return data_result(self._describer.whole(tool))
+            return data_result(self._describer.full_definition(tool))
         if caller.has_scopes(tool.scopes):
             if _requires_direct_call(tool):
                 raise ToolError(f"{tool.name} sends an argument as a header too. Call it directly, by its own name.")
@@ -143,7 +143,7 @@ class Catalog:
         return self._route_describe(tool, arguments.get("arguments", {}), caller)
 
     def _search_result(self, query: str, limit: int, caller: Caller) -> ToolResult:
-        tools = [self.entry(tool) for tool in self.search(query, min(limit, gateway.MOST_RESULTS), caller)]
+        tools = [self.search_entry(tool) for tool in self.search(query, min(limit, gateway.MAX_RESULTS), caller)]
         if tools:
             return data_result({"tools": tools})
         areas = gateway.areas(self._visible_tools(caller.has_scopes), _AREA_BYTES_IN_RESULT)
@@ -158,10 +158,10 @@ class Catalog:
         if wanted in (None, ""):
             return tool, {key: value for key, value in arguments.items() if key != DESCRIBE}
         if wanted == DESCRIBE_ALL:
-            return data_result(self._describer.whole(tool))
+            return data_result(self._describer.full_definition(tool))
         if not isinstance(wanted, str) or wanted not in names:
             raise ToolError(
-                f"{DESCRIBE} must be one of {series([DESCRIBE_ALL, *names], 500)}, not {clip_json(wanted)}."
+                f"{DESCRIBE} must be one of {join_truncated([DESCRIBE_ALL, *names], 500)}, not {clip_json(wanted)}."
             )
         return data_result(self._describer.argument(tool, wanted))
 
@@ -171,4 +171,4 @@ def _requires_direct_call(tool: Tool) -> bool:
 
     A tool with the name of a gateway tool is exempt, because it cannot be called directly.
     """
-    return tool.name not in GATEWAY and bool(mirrored(tool))
+    return tool.name not in GATEWAY and bool(mirrored_arguments(tool))

@@ -7,7 +7,7 @@ from ..declarations import Hints, Json, JsonObject, Operation, Schema, Tool
 from ..paging.page_arguments import PAGE, PAGE_SCHEMA, lists_page_token
 from ..results.selection import SELECT, SELECT_SCHEMA
 from ..schemas.outline import description, outlines
-from ..schemas.walk import MIRROR, Definitions, children, references, standalone, with_children
+from ..schemas.walk import HEADER_KEYWORD, Definitions, bundle_definitions, children, references, with_children
 from ..text import json_size
 
 _SHORTENED = "[shortened]"
@@ -41,20 +41,22 @@ class Describer:
         self._definitions = definitions
         self._cleaned = _CleanDefinitions(definitions)
 
-    def whole(self, tool: Tool) -> JsonObject:
+    def full_definition(self, tool: Tool) -> JsonObject:
         """Return a tool's complete definition."""
         schema = _input_schema(tool)
-        return self._build(tool, standalone(schema, self._definitions if tool.exact_input else self._cleaned), True)
+        return self._build(
+            tool, bundle_definitions(schema, self._definitions if tool.exact_input else self._cleaned), True
+        )
 
-    def lean(self, tool: Tool, modern: bool) -> JsonObject:
+    def lean_definition(self, tool: Tool, modern: bool) -> JsonObject:
         """Return a tool's definition for tools/list, shortened if it is too large."""
         if tool.exact_input or DESCRIBE in tool.input.get("properties", {}):
-            return self._build(tool, self.whole(tool)["inputSchema"], modern)
+            return self._build(tool, self.full_definition(tool)["inputSchema"], modern)
         schema, result = _input_schema(tool), self._build(tool, {}, modern)
         # An output schema is opt-in and clients validate against it, so it does not count toward the limit.
         limit = _MAX_TOOL_BYTES - _DESCRIBE_BYTES - json_size(result | {"outputSchema": {}})
         short = _shorten(schema, self._cleaned, limit)
-        schema = short or standalone(schema, self._cleaned)
+        schema = short or bundle_definitions(schema, self._cleaned)
         text = _truncate(result.get("description", ""), json_size(schema) - limit)
         if short or text:
             schema = _with_argument(schema, DESCRIBE, _DESCRIBE_SCHEMA)
@@ -63,7 +65,7 @@ class Describer:
     def argument(self, tool: Tool, name: str) -> Schema:
         """Return the complete schema of one argument."""
         schema = _input_schema(tool)
-        return standalone(schema["properties"][name], self._cleaned.for_schema(schema))
+        return bundle_definitions(schema["properties"][name], self._cleaned.for_schema(schema))
 
     def _build(self, tool: Tool, schema: Schema, modern: bool) -> JsonObject:
         result = {
@@ -80,7 +82,7 @@ class Describer:
         # Before 2026, structured content is always an object.
         if tool.output is None or not (modern or tool.output.get("type") == "object"):
             return None
-        return standalone(_clean(tool.output), self._cleaned)
+        return bundle_definitions(_clean(tool.output), self._cleaned)
 
 
 def _clean(schema: Schema) -> Schema:
@@ -97,7 +99,7 @@ def _clean(schema: Schema) -> Schema:
 def _is_dropped(keyword: str, value: Json) -> bool:
     if keyword in ("example", "examples"):
         return json_size(value) > _MAX_EXAMPLE_BYTES
-    return keyword in _DROPPED_KEYWORDS or (keyword.startswith("x-") and keyword != MIRROR)
+    return keyword in _DROPPED_KEYWORDS or (keyword.startswith("x-") and keyword != HEADER_KEYWORD)
 
 
 def _as_object(schema: Json) -> Json:
@@ -179,7 +181,7 @@ class _Shortener:
         return self._chosen == self._original
 
     def schema(self) -> Schema:
-        return standalone({**self._root, "properties": self._chosen}, self._definitions)
+        return bundle_definitions({**self._root, "properties": self._chosen}, self._definitions)
 
     def expand(self, limit: int) -> None:
         """Add detail to the arguments until no more fits in `limit` bytes."""
@@ -240,7 +242,7 @@ def _is_flat(schema: Schema) -> bool:
 
 def _has_mirror(schema: Schema) -> bool:
     """Tell whether a schema has `x-mcp-header`, which must survive because it tells clients which headers to send."""
-    return MIRROR in schema or any(map(_has_mirror, schema.get("properties", {}).values()))
+    return HEADER_KEYWORD in schema or any(map(_has_mirror, schema.get("properties", {}).values()))
 
 
 def _description(tool: Tool) -> str:

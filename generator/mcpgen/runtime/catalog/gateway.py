@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ..declarations import Hints, Json, JsonObject, Operation, Schema, Tool
-from ..schemas.walk import Definitions, included
-from ..text import clip, first_sentence, series
+from ..schemas.walk import Definitions, included_schemas
+from ..text import clip, first_sentence, join_truncated
 
 SEARCH, DESCRIBE_TOOL, CALL_READ, CALL_WRITE = "search_tools", "describe_tool", "call_read_tool", "call_write_tool"
-USUAL_RESULTS = 10
-MOST_RESULTS = 50
+DEFAULT_RESULTS = 10
+MAX_RESULTS = 50
 
 _LOCAL_READ = Hints(read_only=True, idempotent=True, open_world=False)
 _NAME = {"type": "string", "description": f"A name from {SEARCH}."}
@@ -53,7 +53,7 @@ GATEWAY = {
             input=_input_schema(
                 {
                     "query": {"type": "string", "description": "The task in plain words. Empty lists the areas."},
-                    "limit": {"type": "integer", "minimum": 1, "default": USUAL_RESULTS},
+                    "limit": {"type": "integer", "minimum": 1, "default": DEFAULT_RESULTS},
                 }
             ),
         ),
@@ -66,7 +66,7 @@ def areas(tools: Iterable[Tool], length: int) -> str:
     counts = Counter(clip(name, 40) for tool in tools if (name := area(tool)))
     names = sorted(counts, key=lambda name: (-counts[name], name))
     bytes_per_character = max((len(name.encode()) / len(name) for name in names), default=1)
-    return series(names, int(length / bytes_per_character))
+    return join_truncated(names, int(length / bytes_per_character))
 
 
 def area(tool: Tool) -> str:
@@ -95,7 +95,7 @@ def signature(tool: Tool, definitions: Definitions) -> str:
     required = [name for name in arguments if name in tool.input.get("required", ()) and name not in tool.ask]
     needed = [f"{name}: {_type_name(arguments[name], definitions)}" for name in required]
     optional = [f"{name}?: {_type_name(each, definitions)}" for name, each in arguments.items() if name not in required]
-    return f"({', '.join(filter(None, (series(needed, 600), series(optional, 200))))})"
+    return f"({', '.join(filter(None, (join_truncated(needed, 600), join_truncated(optional, 200))))})"
 
 
 def _type_name(schema: Json, definitions: Definitions, depth: int = 3) -> str:
@@ -106,7 +106,7 @@ def _type_name(schema: Json, definitions: Definitions, depth: int = 3) -> str:
     types = schema.get("type", [])
     types = [types] if isinstance(types, str) else types
     if not types:
-        members = schema.get("anyOf") or schema.get("oneOf") or included(schema, definitions) or [None]
+        members = schema.get("anyOf") or schema.get("oneOf") or included_schemas(schema, definitions) or [None]
         types = [_type_name(each, definitions, depth - 1) for each in members]
     elif "array" in types:
         item = _type_name(schema.get("items"), definitions, depth - 1)

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from ..declarations import Confirm, Json, JsonObject, Schema, Tool
 from ..errors import ToolError
 from ..offload import compute, leave_loop
-from ..results.payload import LARGE
+from ..results.payload import LARGE_TO_SCAN
 from ..schemas.walk import Definitions, argument_schema
-from ..text import fill, placeholders, to_text
+from ..text import fill_placeholders, placeholders, to_text
 from . import questions
 from .dialogue import Dialogue
 
@@ -34,7 +34,7 @@ async def require_confirmation(
     ToolError if the user declines.
     """
     quotes = {name: _quote_argument(arguments.get(name)) for name in placeholders(confirm.message)}
-    headline = fill(confirm.message, quotes) or f"Run {label}? It may not be possible to undo."
+    headline = fill_placeholders(confirm.message, quotes) or f"Run {label}? It may not be possible to undo."
     message = f"{headline}\n\n{await compute(abridge, request)}".rstrip()
     if not await dialogue.confirm(message, [label, arguments], confirm.expires, label):
         raise ToolError(f"The user did not confirm, so {label} did not run.")
@@ -55,7 +55,7 @@ def abridge(request: str) -> str:
     """
     if len(request) <= _MAX_UNABRIDGED_LENGTH:
         return request
-    if len(request) > LARGE:
+    if len(request) > LARGE_TO_SCAN:
         leave_loop()
     return _LONG_VALUE.sub(_elide_middle, f"\n{request}")[1:]
 

@@ -114,7 +114,7 @@ class Dialogue:
         question = questions.confirmation(message)
         requests = {await _question_key("confirm", [message, subject]): question}
         (response,) = await self._get_answers(f"confirm {tool}", requests, seconds, _CONFIRM_ADVICE)
-        return questions.confirmed(response)
+        return questions.is_confirmed(response)
 
     async def _run_once(self, work: Callable[[], Awaitable[T]]) -> T | None:
         journal, outcome = self.journal, None

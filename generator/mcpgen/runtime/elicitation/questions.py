@@ -41,7 +41,7 @@ def confirmation(message: str) -> JsonObject:
     return form(escape_invisible(message.replace("\r\n", "\n")), {"confirm": {"type": "boolean", "title": "Go ahead"}})
 
 
-def confirmed(response: JsonObject) -> bool:
+def is_confirmed(response: JsonObject) -> bool:
     """Tell whether the response to a confirmation form approves the action."""
     return response["action"] == "accept" and response["content"]["confirm"] is True
 

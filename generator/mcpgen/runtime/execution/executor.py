@@ -21,15 +21,15 @@ from ..observability import audit, tracing
 from ..offload import compute, is_heavy, leave_loop
 from ..paging.page_arguments import PAGE
 from ..paging.pager import Pager
-from ..results.formatting import apply_pick, apply_selection, format_reply, unusable_result
+from ..results.formatting import apply_pick, apply_selection, format_reply, unusable_reply_result
 from ..results.output_schema import OutputSchemas
 from ..results.payload import Payload
-from ..results.reply import Page, cause_of, describe_unusable_reply, read_page
+from ..results.reply import Page, describe_reply_error, describe_unusable_reply, read_page
 from ..results.selection import SELECT, parse_selection
 from ..schemas.validation import ArgumentValidator, Validators, without_omitted
 from ..settings import Settings
 from ..store.vault import Vault
-from ..upstream.display import with_fixed_hidden
+from ..upstream.display import hide_fixed_values
 from ..upstream.encoding.builder import RequestBuilder
 from ..upstream.messages import Reply, UpstreamRequest
 from ..upstream.sender import Upstreams
@@ -99,7 +99,7 @@ class Executor:
 
     async def validate(self, tool: Tool, arguments: JsonObject, context: CallContext | None = None) -> PreparedCall:
         """Check the arguments and build the request, sending nothing. With a context, first ask for missing ones."""
-        validator = self._validators.of(tool)
+        validator = self._validators.for_tool(tool)
         if context and (missing := [name for name in tool.ask if arguments.get(name) is None]):
             given = {name: value for name, value in arguments.items() if name not in (*missing, SELECT, PAGE)}
             await compute(validator.check, without_omitted(tool, given), missing)
@@ -139,9 +139,9 @@ class Executor:
         if not isinstance(tool, Operation):
             return f"{tool.name} {encode(call.arguments).decode()}"
         if tool.fixed and not show_fixed:
-            call = await self.build(with_fixed_hidden(tool), call.arguments)
+            call = await self.build(hide_fixed_values(tool), call.arguments)
         assert call.request
-        return await compute(self.upstreams.describer(tool, caller), call.request)
+        return await compute(self.upstreams.request_formatter(tool, caller), call.request)
 
     # Send, page, format
 
@@ -154,12 +154,12 @@ class Executor:
         operation, page = await self.fetch(call, caller, context)
         reply = page.reply
         try:
-            pages = await self.pager.gather(operation, caller, page)
+            pages = await self.pager.merge_pages(operation, caller, page)
             head = replace(reply, body=b"")
             result = await compute(format_reply, self._settings, operation, head, pages, call.selection)
         except Exception as error:
-            result = unusable_result(operation, reply, error)
-        return await self.outputs.fit(operation, result) if operation.output else result
+            result = unusable_reply_result(operation, reply, error)
+        return await self.outputs.conform(operation, result) if operation.output else result
 
     async def fetch(
         self, call: PreparedCall, caller: Caller, context: CallContext | None = None
@@ -168,7 +168,7 @@ class Executor:
         operation, request = call.tool, call.request
         assert isinstance(operation, Operation) and request
         if isinstance(operation.task, Poll):
-            return await self._polling.last_page(operation, call.arguments, request, caller, context)
+            return await self._polling.run_job(operation, call.arguments, request, caller, context)
         if call.page_token not in (None, ""):
             return operation, await self.pager.resume(operation, caller, call.arguments, call.page_token)
         reply = await self.send(operation, request, caller)
@@ -201,12 +201,12 @@ class Executor:
         A later page that fails raises like the first, since a value has no place to say that it is incomplete.
         """
         try:
-            pages = await self.pager.gather_all(operation, caller, page)
+            pages = await self.pager.merge_all_pages(operation, caller, page)
             payload = pages.payload and await compute(apply_pick, operation, pages.payload)
             if payload and selection:
                 payload, _ = await compute(apply_selection, selection, payload, True)
         except Exception as error:
-            raise ToolError(describe_unusable_reply(operation, page.reply, cause_of(error))) from None
+            raise ToolError(describe_unusable_reply(operation, page.reply, describe_reply_error(error))) from None
         if pages.failure:
             raise pages.failure
         return payload

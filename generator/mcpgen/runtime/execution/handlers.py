@@ -42,12 +42,12 @@ from ..json_codec import decode_for_handler, encode
 from ..masking import refuse_redacted, request_secrets
 from ..observability import audit
 from ..offload import compute
-from ..results.formatting import as_payload, handler_result, masked_result, raw_value
+from ..results.formatting import as_payload, handler_result, mask_result, raw_value
 from ..schemas.validation import ArgumentValidator
 from ..settings import Settings
 from ..store.vault import Vault
 from ..text import to_text
-from ..upstream.encoding.bodies import as_typed
+from ..upstream.encoding.bodies import coerce_integers
 from ..upstream.encoding.builder import PLACEHOLDER
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ class HandlerRunner:
             value = await self.run_function(tool.function, call.arguments, context)
             # A value that cannot be encoded is the handler's problem.
             with handler_errors(tool.function):
-                result = await self._executor.outputs.fit(tool, await self._to_result(value, tool, context.caller))
+                result = await self._executor.outputs.conform(tool, await self._to_result(value, tool, context.caller))
             line["outcome"] = "error" if result.is_error else "ok"
             return result
 
@@ -212,7 +212,7 @@ class HandlerRunner:
             value = ToolResult([item if isinstance(item, Block) else text(to_text(item)) for item in value])
         secrets = self._executor.upstreams.secrets(caller)
         if isinstance(value, ToolResult):
-            return await compute(masked_result, value, secrets)
+            return await compute(mask_result, value, secrets)
         return await compute(handler_result, as_payload(value), self._settings, secrets, not tool.hints.read_only)
 
 
@@ -258,7 +258,7 @@ def _python_arguments(validator: ArgumentValidator, arguments: JsonObject) -> Js
     if not tool.hints.read_only:
         refuse_redacted(data)
     # JSON Schema counts 2.0 as an integer, and some models write it so. Python's `range` and indices do not.
-    typed: JsonObject = as_typed(decode_for_handler(data), [tool.input], tool.input.get("$defs", {}))
+    typed: JsonObject = coerce_integers(decode_for_handler(data), [tool.input], tool.input.get("$defs", {}))
     return typed
 
 

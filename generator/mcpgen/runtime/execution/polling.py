@@ -23,7 +23,7 @@ from ..results.reply import MAX_ERROR_BODY, MAX_SCANNED_TEXT, Page, UpstreamErro
 from ..results.truncation import truncate_text
 from ..upstream.encoding.builder import PLACEHOLDER
 from ..upstream.messages import UpstreamRequest
-from ..upstream.sender import Send, Upstreams, retry_seconds
+from ..upstream.sender import Send, Upstreams, parse_retry_after
 
 _LOCATION_HEADERS = ("operation-location", "location", "content-location")
 
@@ -44,7 +44,7 @@ class Polling:
         self._status_tools = status_tools
         self._limit = limit
 
-    async def last_page(
+    async def run_job(
         self,
         tool: Operation,
         arguments: JsonObject,
@@ -64,7 +64,7 @@ class Polling:
             first = await read_page(tool, arguments, request, await self._send(tool, request, caller))
             if (status_request := await self._find_status_request(tool, poll, status_tool, first)) is None:
                 return tool, first
-            delay = retry_seconds(first.reply.headers.get("retry-after"))
+            delay = parse_retry_after(first.reply.headers.get("retry-after"))
             if context and context.save_poll:
                 await context.save_poll(status_request)
         result_tool = replace(tool, pick=tool.pick or status_tool.pick, paginate=None)
@@ -110,7 +110,7 @@ class Polling:
             retry_after = 0.0
             try:
                 reply = await self._send(status_tool, request, caller)
-                retry_after = retry_seconds(reply.headers.get("retry-after"))
+                retry_after = parse_retry_after(reply.headers.get("retry-after"))
                 page = Page({}, request, reply, await read_reply(reply, read_only=True, expect_json=True))
                 if await compute(_has_ended, poll, page):
                     return page

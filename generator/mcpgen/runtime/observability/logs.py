@@ -14,7 +14,7 @@ from ..declarations import JsonObject
 from ..masking import MASK, Secret, mask_text, request_secrets
 from ..settings import Settings
 from ..streams import writers
-from ..upstream.auth.fields import operator_headers, secrets_in_path
+from ..upstream.auth.fields import parse_operator_headers, secrets_in_path
 from ..upstream.variables import HEADERS, URL
 
 _SECRET_VARIABLE = re.compile(
@@ -97,7 +97,7 @@ def _secrets(environ: Mapping[str, str]) -> Iterator[str]:
     for name, value in environ.items():
         if name.startswith(HEADERS):
             with suppress(ValueError):
-                yield from (secret.value for secret in operator_headers(value.strip()).secrets)
+                yield from (secret.value for secret in parse_operator_headers(value.strip()).secrets)
         elif name.startswith(URL):
             yield from (secret.value for secret in secrets_in_path(value.partition("//")[2]))
         elif _SECRET_VARIABLE.search(name):

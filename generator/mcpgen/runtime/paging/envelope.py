@@ -13,10 +13,19 @@ from msgspec.structs import replace
 
 from ..declarations import Json, Operation
 from ..offload import compute, leave_loop
-from ..results.payload import LARGE, Document, Payload, first_byte, items_of, leading_fields, members_of, size_of
+from ..results.payload import (
+    LARGE_TO_SCAN,
+    Document,
+    Payload,
+    first_byte,
+    items_of,
+    leading_fields,
+    members_of,
+    size_of,
+)
 from ..results.reply import Page
 from ..upstream.messages import UpstreamRequest
-from .page_arguments import PageArguments, normalized, parse_integer
+from .page_arguments import PageArguments, normalize_key, parse_integer
 
 Fields: TypeAlias = tuple[str, ...]
 
@@ -75,7 +84,7 @@ async def read_envelope(
     operation: Operation, arguments: PageArguments, page: Page, fields: Fields | None
 ) -> "Envelope":
     """Read a reply's paging metadata, in a worker process if the reply is large."""
-    if page.payload is None or size_of(page.payload) <= LARGE:
+    if page.payload is None or size_of(page.payload) <= LARGE_TO_SCAN:
         return await compute(Envelope, operation, arguments, page, fields)
     bare = Page(page.arguments, UpstreamRequest("", ""), replace(page.reply, body=b""), page.payload)
     return await compute(_read_large, operation, arguments, bare, fields)
@@ -216,7 +225,7 @@ class Envelope:
             return bool(named or bare or (self._operation.paginate and (link or self.cursor or self.total == 0)))
         if continued or self._declared or not self.fields:
             return True
-        plain_next = self._header_link or "next" in map(normalized, self.next_fields)
+        plain_next = self._header_link or "next" in map(normalize_key, self.next_fields)
         named = bool(
             (link and (_PAGING_URL.search(link) or not plain_next))
             or (self.cursor and (arguments.cursor or not plain_next))
@@ -247,28 +256,30 @@ class Envelope:
         elif not known:
             self._find_list(document.members, ())
         if self.fields is None and first_byte(document.data) == b"{":
-            self.only_metadata = _LIST_METADATA.issuperset(map(normalized, document.members))
+            self.only_metadata = _LIST_METADATA.issuperset(map(normalize_key, document.members))
         path = self.fields or fields or ("",)
         containers = [document.members]
         for field in path[:-1]:
             containers.append(members_of(containers[-1].get(field, b"null")))
         if self.fields is not None:
             siblings = containers[-1] if len(containers[-1]) <= MAX_MEMBERS else {}
-            keys = [key for key in siblings if first_byte(siblings[key]) == b"[" and normalized(key) not in NOT_ITEMS]
+            keys = [
+                key for key in siblings if first_byte(siblings[key]) == b"[" and normalize_key(key) not in NOT_ITEMS
+            ]
             self.arrays = {(*path[:-1], key): siblings[key] for key in keys}
             self.arrays[self.fields] = self.items
         for depth, members in reversed(list(enumerate(containers))):
             if len(members) <= MAX_MEMBERS:
-                self._is_record |= not IDENTIFIERS.isdisjoint(map(normalized, members))
+                self._is_record |= not IDENTIFIERS.isdisjoint(map(normalize_key, members))
                 self._collect_scalars(members, path[:depth], "")
 
     def _find_list(self, members: dict[str, Raw], path: Fields) -> None:
         if len(members) > MAX_MEMBERS:
             return
-        names = {key: name for key in members if (name := normalized(key)) not in NOT_ITEMS}
+        names = {key: name for key in members if (name := normalize_key(key)) not in NOT_ITEMS}
         arrays = [key for key in names if first_byte(members[key]) == b"["]
         objects = [key for key in names if first_byte(members[key]) == b"{" and not METADATA.fullmatch(names[key])]
-        usual = (normalized(self._operation.path.rstrip("/").rpartition("/")[2]), *ITEMS)
+        usual = (normalize_key(self._operation.path.rstrip("/").rpartition("/")[2]), *ITEMS)
         named = [key for name in usual for key in arrays if names[key] == name]
         largest = max(named[:1] or arrays + objects, key=lambda key: len(members[key]), default=None)
         if largest in objects and len(path) < 2:
@@ -282,7 +293,7 @@ class Envelope:
     def _collect_scalars(self, members: dict[str, Raw], path: Fields, prefix: str) -> None:
         nested = []
         for key, member in members.items():
-            name, kind = normalized(key), first_byte(member)
+            name, kind = normalize_key(key), first_byte(member)
             if kind not in b"[{":
                 name = "next" if prefix and name in ("href", "url", "uri", "link") else prefix + name
                 if len(member) > MAX_CURSOR_SIZE:
@@ -310,7 +321,7 @@ class Envelope:
             if match := _HEADER.fullmatch(header.lower()):
                 value = headers.get(header, "")
                 if len(value) <= MAX_CURSOR_SIZE:
-                    name = normalized(match[1] or match[2])
+                    name = normalize_key(match[1] or match[2])
                     self.values.setdefault(name, {"true": True, "false": False}.get(value, value))
         if match := _CONTENT_RANGE.fullmatch(headers.get("content-range", "")):
             self.values.setdefault("totalcount", match[1])
@@ -377,7 +388,7 @@ class Envelope:
             self.more = True
         elif paginate.kind == "link":
             # The spec gives only the member's name, which may as well hold a cursor or a page number.
-            if self._arguments.positions and not rest and NEXT_LINK.fullmatch(normalized(fields[-1])):
+            if self._arguments.positions and not rest and NEXT_LINK.fullmatch(normalize_key(fields[-1])):
                 return False
             self.link, self._header_link = str(value), False
         elif "?" in str(value) and _URL.match(str(value)):

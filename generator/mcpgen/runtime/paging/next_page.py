@@ -14,7 +14,7 @@ from ..results.reply import Page, resolve_url
 from ..upstream.messages import UpstreamRequest
 from ..upstream.sender import Upstreams
 from .envelope import MAX_CURSOR_SIZE, Envelope
-from .page_arguments import OFFSET_NAME, PAGE_NAME, Argument, PageArguments, argument_of, normalized, parse_integer
+from .page_arguments import OFFSET_NAME, PAGE_NAME, Argument, PageArguments, argument_of, normalize_key, parse_integer
 
 
 class Position(Struct, frozen=True, omit_defaults=True, array_like=True):
@@ -415,7 +415,7 @@ def request_for(upstreams: Upstreams, operation: Operation, next_page: NextPage)
 
 
 def _is_page_or_offset(name: str) -> bool:
-    return bool(PAGE_NAME.fullmatch(normalized(name)) or OFFSET_NAME.fullmatch(normalized(name)))
+    return bool(PAGE_NAME.fullmatch(normalize_key(name)) or OFFSET_NAME.fullmatch(normalize_key(name)))
 
 
 def _query_pairs(query: str, without: set[str]) -> list[str]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ..declarations import Json, JsonObject, Operation, Poll, Schema
 from ..schemas.walk import non_null
-from ..text import name_words, squash
+from ..text import name_words, normalize_name
 
 PAGE = "mcp_page"
 PAGE_SCHEMA: Schema = {"type": "string", "description": "Only as a result's note gives it."}
@@ -36,9 +36,9 @@ _WRITE_VERB = re.compile(
 )
 
 
-def normalized(name: str) -> str:
+def normalize_key(name: str) -> str:
     """Normalize a name for comparison. It is truncated first, because a reply's keys may be of any length."""
-    return squash(name[:100])
+    return normalize_name(name[:100])
 
 
 def parse_integer(value: Json) -> int | None:
@@ -133,7 +133,9 @@ def argument_of(operation: Operation, key: str, name: str) -> Argument:
     schema = operation.input.get("properties", {}).get(key)
     schema = schema if isinstance(schema, dict) else {}
     choices = non_null(schema)
-    return Argument(key, normalized(name), choices[0] | schema if choices and isinstance(choices[0], dict) else schema)
+    return Argument(
+        key, normalize_key(name), choices[0] | schema if choices and isinstance(choices[0], dict) else schema
+    )
 
 
 def page_arguments(operation: Operation) -> PageArguments:
@@ -143,7 +145,7 @@ def page_arguments(operation: Operation) -> PageArguments:
     names = {each.key: each.name for each in (*parameters, *(operation.body.fields if operation.body else ()))}
     declared = paginate.argument if paginate else None
     for key, name in names.items():
-        if key != declared and (role := _role(normalized(name))):
+        if key != declared and (role := _role(normalize_key(name))):
             argument = argument_of(operation, key, name)
             settable = key in operation.input.get("properties", ()) or role == "size"
             if settable and not getattr(found, role) and not argument.types & {"boolean", "array", "object"}:
@@ -153,7 +155,7 @@ def page_arguments(operation: Operation) -> PageArguments:
     if paginate and declared and paginate.kind != "link":
         argument = argument_of(operation, declared, names.get(declared, declared))
         if paginate.member:
-            argument = Argument(declared, normalized(paginate.member), {}, paginate.member)
+            argument = Argument(declared, normalize_key(paginate.member), {}, paginate.member)
         setattr(found, "after" if paginate.kind == "cursor" and not paginate.next else paginate.kind, argument)
     if isinstance(operation.task, Poll):
         return found

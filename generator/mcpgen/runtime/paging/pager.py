@@ -11,7 +11,7 @@ from ..errors import ToolError
 from ..json_codec import decode, encode
 from ..offload import compute, leave_loop
 from ..results.formatting import apply_pick
-from ..results.payload import LARGE, Document, Payload, members_of, size_of
+from ..results.payload import LARGE_TO_SCAN, Document, Payload, members_of, size_of
 from ..results.reply import MergedPages, Page, UpstreamError, read_page
 from ..settings import Settings
 from ..store.base import StoreError
@@ -20,7 +20,7 @@ from ..upstream.messages import Reply
 from ..upstream.sender import Send, Upstreams
 from .envelope import MAX_MEMBERS, METADATA, Envelope, Fields, is_paging_member, read_envelope
 from .next_page import ListPage, NextPage, Position, request_for
-from .page_arguments import PAGE, PageArguments, normalized, page_arguments
+from .page_arguments import PAGE, PageArguments, normalize_key, page_arguments
 
 MAX_PAGES = 1000
 """The maximum number of pages that one call fetches for a handler or a resource, unless `max_pages` is higher."""
@@ -75,7 +75,7 @@ class Pager:
         )
         return _TokenPage(page.arguments, page.request, page.reply, page.payload, token, opened)
 
-    async def gather(self, operation: Operation, caller: Caller, first: Page) -> MergedPages:
+    async def merge_pages(self, operation: Operation, caller: Caller, first: Page) -> MergedPages:
         """Merge `first` and the pages after it for a client, within the result budget."""
         if not self._may_be_page(operation, first):
             return MergedPages(first.payload, [])
@@ -113,7 +113,7 @@ class Pager:
         cursor = fetched.last.envelope.next_fields
         return MergedPages(await fetched.merge(), notes, fetched.failure, cursor, page_selector, paging.searches)
 
-    async def gather_all(self, operation: Operation, caller: Caller, first: Page) -> MergedPages:
+    async def merge_all_pages(self, operation: Operation, caller: Caller, first: Page) -> MergedPages:
         """Merge all pages for a handler or a resource, or set `failure`. If `max_pages` is 1, return only `first`."""
         if not operation.paginate or operation.paginate.max_pages == 1:
             return MergedPages(first.payload, [])
@@ -386,12 +386,14 @@ def _looks_like_page(page: Page) -> bool:
         return False
     # Many records have a count or a total, and a record is a page only if it has a paging member.
     members = payload.members
-    return len(members) <= MAX_MEMBERS and ("id" not in members or any(map(is_paging_member, map(normalized, members))))
+    return len(members) <= MAX_MEMBERS and (
+        "id" not in members or any(map(is_paging_member, map(normalize_key, members)))
+    )
 
 
 def _merge(last: Document, lists: dict[Fields, list[bytes]], ambiguous: bool) -> Document:
     """Concatenate the pages of each list. If the list is ambiguous, join every array that differs between pages."""
-    if sum(len(part) for parts in lists.values() for part in parts) > LARGE:
+    if sum(len(part) for parts in lists.values() for part in parts) > LARGE_TO_SCAN:
         leave_loop()
     data = last.data
     for fields, parts in lists.items():
@@ -424,7 +426,9 @@ def _is_empty_page(envelope: Envelope, page: Page, previous: ListPage) -> bool:
         member == known.get(key)
         or (key in fields[:1] and bytes(member) in (b"null", b"{}"))
         or key in (*envelope.next_fields[:1], "etag")
-        or (key in known and key not in fields and bool(METADATA.fullmatch(normalized(key)) or "next" in key.lower()))
+        or (
+            key in known and key not in fields and bool(METADATA.fullmatch(normalize_key(key)) or "next" in key.lower())
+        )
         for key, member in page.payload.members.items()
     )
 

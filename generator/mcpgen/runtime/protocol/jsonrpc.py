@@ -6,7 +6,7 @@ import msgspec
 
 from ..declarations import Json, JsonObject
 from ..errors import INVALID_REQUEST, PARSE_ERROR, TOO_LARGE, RpcError
-from ..json_codec import STRING, keep_literal, nests_deeper
+from ..json_codec import STRING, nests_deeper, parse_exact_float
 from ..json_codec import encode as _encode
 from ..offload import is_heavy, leave_loop
 
@@ -20,7 +20,7 @@ class _Envelope(msgspec.Struct):
 
 
 def _parse_finite_float(literal: str) -> float:
-    number = keep_literal(literal)
+    number = parse_exact_float(literal)
     if math.isinf(number) or (not number and len(literal.lower().partition("e")[2]) > 4):
         raise ValueError("Number out of range")
     return number

@@ -15,7 +15,7 @@ VERSION = "2026-07-28"
 VERSIONS_2025 = ("2025-11-25", "2025-06-18")
 PREFIX = "io.modelcontextprotocol/"
 TASKS = PREFIX + "tasks"
-BY_CLIENT = "cancelled by the client"
+CANCELLED_BY_CLIENT = "cancelled by the client"
 """The message that distinguishes a client's cancellation from the server's own at shutdown."""
 
 _NAME_KEYS = {
@@ -54,11 +54,11 @@ class Channel:
     def cancel_on_disconnect(self) -> None:
         """Cancel the current task if the client disconnects."""
 
-    async def remember(self, capabilities: JsonObject) -> None:
+    async def save_capabilities(self, capabilities: JsonObject) -> None:
         """Save the capabilities that a 2025 client declared in `initialize`."""
         raise NotImplementedError
 
-    async def recall(self) -> JsonObject:
+    async def load_capabilities(self) -> JsonObject:
         """Load the capabilities that a 2025 client declared in `initialize`."""
         raise NotImplementedError
 
@@ -76,7 +76,7 @@ class RpcRequest(Struct):
 
     async def capabilities(self) -> JsonObject:
         """Return the client's capabilities."""
-        declared: JsonObject = self.meta[_CAPABILITIES_KEY] if self.modern else await self.channel.recall()
+        declared: JsonObject = self.meta[_CAPABILITIES_KEY] if self.modern else await self.channel.load_capabilities()
         return declared
 
     def text(self, key: str) -> str:

@@ -18,8 +18,8 @@ from ..offload import compute, leave_loop
 from ..settings import Settings
 from ..upstream.messages import Reply
 from .payload import (
-    LARGE,
     LARGE_TO_PARSE,
+    LARGE_TO_SCAN,
     Binary,
     Document,
     Payload,
@@ -33,7 +33,7 @@ from .payload import (
     size_of,
     without_surrogates,
 )
-from .reply import MergedPages, cause_of, describe_empty_reply, describe_unusable_reply, status_notes
+from .reply import MergedPages, describe_empty_reply, describe_reply_error, describe_unusable_reply, status_notes
 from .selection import SELECT
 from .truncation import Omission, TruncationHints, truncate_document, truncate_text, truncation_notice
 
@@ -57,7 +57,7 @@ def format_reply(
     paging = pages.notes and mask_value(secrets, pages.notes)
     if pages.payload is None:
         return _with_notes(ToolResult([text(describe_empty_reply(operation, reply))]), paging)
-    if size_of(pages.payload) > LARGE:
+    if size_of(pages.payload) > LARGE_TO_SCAN:
         leave_loop()
     read_only = operation.hints.read_only or pages.repeatable
     expression = selection.expression if selection else None
@@ -78,9 +78,9 @@ def format_reply(
     return _with_notes(_text_result(payload, settings.result_budget, hints, paging), notes)
 
 
-def unusable_result(operation: Operation, reply: Reply, error: Exception) -> ToolResult:
+def unusable_reply_result(operation: Operation, reply: Reply, error: Exception) -> ToolResult:
     """Build the result for a successful reply that could not be formatted."""
-    message = text(describe_unusable_reply(operation, reply, cause_of(error)))
+    message = text(describe_unusable_reply(operation, reply, describe_reply_error(error)))
     # After a write, an error flag would make a model repeat the call.
     return _with_notes(ToolResult([message], is_error=operation.hints.read_only), status_notes(reply))
 
@@ -280,7 +280,7 @@ def as_payload(value: Json) -> Payload:
 
 def handler_result(payload: Payload, settings: Settings, secrets: Secrets, wrote: bool) -> ToolResult:
     """Convert a handler's payload to a masked and truncated tool result."""
-    if size_of(payload) > LARGE:
+    if size_of(payload) > LARGE_TO_SCAN:
         leave_loop()
     try:
         payload, notes = _mask_payload(secrets, payload)
@@ -293,7 +293,7 @@ def handler_result(payload: Payload, settings: Settings, secrets: Secrets, wrote
     return _with_notes(json_result(payload, settings.result_budget, TruncationHints(wrote=wrote), ()), notes)
 
 
-def masked_result(result: ToolResult, secrets: Secrets) -> ToolResult:
+def mask_result(result: ToolResult, secrets: Secrets) -> ToolResult:
     """Copy a result that a handler built itself, with its secrets masked and its structured content encoded."""
     content, structured = [mask_block(block, secrets) for block in result.content], result.structured
     if structured is not UNSET:
@@ -305,7 +305,7 @@ def masked_result(result: ToolResult, secrets: Secrets) -> ToolResult:
 def mask_block(block: JsonObject, secrets: Secrets) -> JsonObject:
     """Mask the text of a content block. A block whose binary data holds a secret is replaced by a notice."""
     encoded = secrets and (block.get("data") or block.get("resource", {}).get("blob"))
-    if encoded and len(encoded) > LARGE:
+    if encoded and len(encoded) > LARGE_TO_SCAN:
         leave_loop()
     if encoded and holds_secret(secrets, b64decode(encoded)):
         return text("A file is withheld: it holds a credential.")
@@ -316,7 +316,7 @@ def resource_contents_of(
     uri: str, payload: Payload, mime_type: str | None, settings: Settings, secrets: Secrets, notes: Sequence[str]
 ) -> list[JsonObject]:
     """Build the contents of a `resources/read` result: masked, truncated, and followed by any notes."""
-    if size_of(payload) > LARGE:
+    if size_of(payload) > LARGE_TO_SCAN:
         leave_loop()
     payload, masking = _mask_payload(secrets, payload)
     notes = [*notes, *masking]

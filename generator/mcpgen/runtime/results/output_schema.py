@@ -9,7 +9,7 @@ from ..declarations import Json, Schema, Tool
 from ..json_codec import decode_rounded, encode
 from ..offload import WorkerError, compute, is_heavy, leave_loop
 from ..schemas.validation import SchemaValidator
-from ..schemas.walk import Definitions, standalone
+from ..schemas.walk import Definitions, bundle_definitions
 from .payload import members_of
 from .truncation import TRUNCATED_KEY
 
@@ -23,7 +23,7 @@ class OutputSchemas:
         self._definitions = definitions
         self._validators: dict[str, SchemaValidator] = {}
 
-    async def fit(self, tool: Tool, result: ToolResult) -> ToolResult:
+    async def conform(self, tool: Tool, result: ToolResult) -> ToolResult:
         """Return `result` with the closest structured content that is valid against the schema. Its text is kept."""
         if tool.output is None or result.is_error:
             return result
@@ -36,7 +36,7 @@ class OutputSchemas:
     def _validator(self, name: str, output: Schema) -> SchemaValidator:
         if name not in self._validators:
             # The TypeScript clients check formats too.
-            schema = standalone(output, self._definitions)
+            schema = bundle_definitions(output, self._definitions)
             self._validators[name] = SchemaValidator(schema, formats=True)
         return self._validators[name]
 

@@ -22,7 +22,7 @@ MAX_DIGITS = 4000
 MAX_VALUES = 8_000_000
 """The limit on values in a reply. Splitting JSON takes about 60 bytes of memory per value, however short."""
 
-LARGE = 1 << 20
+LARGE_TO_SCAN = 1 << 20
 """The size in bytes above which a reply is scanned in a worker process."""
 LARGE_TO_PARSE = 256 << 10
 """The size in bytes above which a reply is decoded in a worker process."""

@@ -14,7 +14,7 @@ from ..errors import ToolError
 from ..masking import mask_text
 from ..offload import compute, leave_loop
 from ..upstream.messages import Reply, UpstreamRequest
-from .payload import LARGE, Binary, Document, Payload, media_type_of, payload_of
+from .payload import LARGE_TO_SCAN, Binary, Document, Payload, media_type_of, payload_of
 from .truncation import truncate_text
 
 log = logging.getLogger("mcp")
@@ -78,7 +78,7 @@ async def read_page(operation: Operation, arguments: JsonObject, request: Upstre
     except UpstreamError:
         raise
     except Exception as error:
-        raise ToolError(describe_unusable_reply(operation, reply, cause_of(error))) from None
+        raise ToolError(describe_unusable_reply(operation, reply, describe_reply_error(error))) from None
     return Page(arguments, request, reply, payload)
 
 
@@ -90,7 +90,7 @@ async def read_reply(reply: Reply, *, read_only: bool, expect_json: bool) -> Pay
 
 def _read(reply: Reply, read_only: bool, expect_json: bool) -> Payload | Literal[True] | None:
     """Parse a reply's body. Returns True for a large body that is JSON as is, to avoid copying it between processes."""
-    if large := len(reply.body) > LARGE:
+    if large := len(reply.body) > LARGE_TO_SCAN:
         leave_loop()
     if reply.status >= 300:
         raise_for_status(reply, read_only=read_only)
@@ -139,7 +139,7 @@ def describe_unusable_reply(operation: Operation, reply: Reply, cause: str) -> s
     return f"{_status_line(reply)}{done}. {mask_text(reply.secrets, cause)}"
 
 
-def cause_of(error: Exception) -> str:
+def describe_reply_error(error: Exception) -> str:
     """Explain why a reply cannot be returned. An unexpected error is only logged, as its text may be sensitive."""
     if isinstance(error, ToolError):
         return str(error)

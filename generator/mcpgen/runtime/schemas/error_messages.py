@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jsonschema_rs import ValidationError
 
 from ..declarations import Json, Schema
-from ..text import clip, clip_json, first_sentence, nearest, series
+from ..text import clip, clip_json, close_matches, first_sentence, join_truncated
 from .outline import description, largest_outline
 from .walk import descend
 
@@ -165,15 +165,15 @@ def _format_missing(problem: _Problem, root: Schema) -> str:
 def _format_unknown(problem: _Problem, root: Schema) -> str:
     names = descend(root, (*problem.schema_path, "properties")) or {}
     noun = "argument" if len(problem.path) == 1 else "property"
-    if close := nearest(str(problem.path[-1]), names):
+    if close := close_matches(str(problem.path[-1]), names):
         return f"no such {noun}. Did you mean {close[0]}?"
-    return f"no such {noun}. " + (f"Known: {series(names, 400)}." if names else "Leave it out.")
+    return f"no such {noun}. " + (f"Known: {join_truncated(names, 400)}." if names else "Leave it out.")
 
 
 def _format_enum(problem: _Problem) -> str:
-    values = series([clip_json(each) for each in problem.allowed], 450)
+    values = join_truncated([clip_json(each) for each in problem.allowed], 450)
     words = [each for each in problem.allowed if isinstance(each, str)]
-    close = nearest(problem.value, words) if isinstance(problem.value, str) and len(problem.allowed) > 1 else []
+    close = close_matches(problem.value, words) if isinstance(problem.value, str) and len(problem.allowed) > 1 else []
     advice = f" Did you mean {clip_json(close[0])}?" if close else ""
     return f"must be {'one of ' if len(problem.allowed) > 1 else ''}{values}, not {clip_json(problem.value)}.{advice}"
 

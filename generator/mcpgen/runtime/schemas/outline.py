@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..declarations import Json, Schema
-from ..text import clip_json, first_sentence, json_size, series
-from .walk import MIRROR, Definitions, breadth_first, included
+from ..text import clip_json, first_sentence, join_truncated, json_size
+from .walk import HEADER_KEYWORD, Definitions, breadth_first, included_schemas
 
 # These keywords stay correct when their siblings are dropped, unlike `not`, `if` or `unevaluatedProperties`.
 _INDEPENDENT = frozenset(
@@ -33,7 +33,7 @@ _INDEPENDENT = frozenset(
         "required",
         "type",
         "uniqueItems",
-        MIRROR,
+        HEADER_KEYWORD,
     }
 )
 _STRUCTURAL = frozenset({"additionalProperties", "allOf", "anyOf", "items", "oneOf", "properties"})
@@ -99,7 +99,7 @@ class _Outliner:
             value = result.pop(key)
             if key == "enum":
                 result["description"] = (
-                    f"One of {series([clip_json(each) for each in value], self._detail.value_bytes // 2)}."
+                    f"One of {join_truncated([clip_json(each) for each in value], self._detail.value_bytes // 2)}."
                 )
         return result
 
@@ -138,7 +138,7 @@ class _Outliner:
 
     def _parts(self, schema: Schema, depth: int, chain: int) -> Iterator[Schema]:
         """Yield outlines of the schema's `$ref`, `allOf`, `anyOf` and `oneOf`."""
-        for member in included(schema, self._definitions, ["allOf"]):
+        for member in included_schemas(schema, self._definitions, ["allOf"]):
             yield self.outline(member, depth, chain)
         # Outlines of distinct alternatives may overlap, which oneOf would reject.
         for keyword in ("anyOf", "oneOf"):
@@ -148,7 +148,7 @@ class _Outliner:
 
 def description(schema: Schema, definitions: Definitions) -> str:
     """Return the schema's description, or else that of the first schema that it includes."""
-    chain = breadth_first([schema], lambda each: included(each, definitions)[:1])
+    chain = breadth_first([schema], lambda each: included_schemas(each, definitions)[:1])
     return next((str(each["description"]) for each in chain if "description" in each), "")
 
 

@@ -13,7 +13,7 @@ from ..json_codec import ExactFloat
 from ..offload import HEAVY_VALUES, is_heavy, leave_loop
 from ..text import clip
 from .error_messages import format_errors
-from .walk import Definitions, children, included, standalone, with_children
+from .walk import Definitions, bundle_definitions, children, included_schemas, with_children
 
 _PATTERNS = FancyRegexOptions(backtrack_limit=100_000)
 _BACKTRACKS = re.compile(r"\(\?<?[=!]|\\[1-9kbB]")
@@ -77,7 +77,7 @@ class SchemaValidator:
             if not isinstance(schema, dict):
                 continue
             yield None
-            applied = (*included(schema, definitions, root=self.schema), schema.get("then"), schema.get("else"))
+            applied = (*included_schemas(schema, definitions, root=self.schema), schema.get("then"), schema.get("else"))
             pending += ((each, value) for each in applied)
             if isinstance(value, dict):
                 named, others = schema.get("properties", {}), schema.get("additionalProperties")
@@ -140,17 +140,19 @@ class Validators:
         self._definitions = definitions
         self._compiled: dict[str, ArgumentValidator] = {}
 
-    def of(self, tool: Tool) -> ArgumentValidator:
+    def for_tool(self, tool: Tool) -> ArgumentValidator:
         """Return the validator for a tool."""
         validator = self._compiled.get(tool.name)
         # An internal operation may share its name with a tool.
         if validator is None or validator.tool is not tool:
-            validator = self._compiled[tool.name] = ArgumentValidator(tool, standalone(tool.input, self._definitions))
+            validator = self._compiled[tool.name] = ArgumentValidator(
+                tool, bundle_definitions(tool.input, self._definitions)
+            )
         return validator
 
     def check(self, tool: Tool, arguments: JsonObject, pending: Collection[str] = ()) -> JsonObject:
         """Validate arguments, and return them without the nulls that mean "omitted"."""
-        self.of(tool).check(arguments := without_omitted(tool, arguments), pending)
+        self.for_tool(tool).check(arguments := without_omitted(tool, arguments), pending)
         return arguments
 
 

@@ -9,7 +9,7 @@ from ..declarations import Json, Schema, Tool
 Definitions: TypeAlias = Mapping[str, Schema]
 
 DEFS = "#/$defs/"
-MIRROR = "x-mcp-header"
+HEADER_KEYWORD = "x-mcp-header"
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _SCHEMA_KEYWORDS = frozenset(
@@ -32,7 +32,7 @@ _MAP_KEYWORDS = frozenset({"$defs", "dependentSchemas", "patternProperties", "pr
 _SUBSCHEMA_KEYWORDS = _SCHEMA_KEYWORDS | _ARRAY_KEYWORDS | _MAP_KEYWORDS
 
 
-class Mirror(NamedTuple):
+class MirroredArgument(NamedTuple):
     """An argument that is also sent as the header `Mcp-Param-{header}`."""
 
     path: tuple[str, ...]
@@ -102,7 +102,7 @@ def resolve(schema: Schema, definitions: Definitions, root: Schema | None = None
     return descend(root, pointer_steps(ref)) if isinstance(ref, str) and ref.partition("/")[0] == "#" else None
 
 
-def included(
+def included_schemas(
     schema: Schema, definitions: Definitions, keywords: Iterable[str] = _COMBINATORS, root: Schema | None = None
 ) -> list[Json]:
     """Return the target of the schema's `$ref` (None if it is broken), then the members of each of `keywords`."""
@@ -133,7 +133,7 @@ def layers(schemas: Iterable[Json], definitions: Definitions) -> list[Schema]:
         for schema in members:
             if isinstance(schema, dict) and id(schema) not in seen:
                 seen.add(id(schema))
-                yield from walk(included(schema, definitions))
+                yield from walk(included_schemas(schema, definitions))
                 yield schema
 
     return list(walk(schemas))
@@ -142,7 +142,7 @@ def layers(schemas: Iterable[Json], definitions: Definitions) -> list[Schema]:
 def inline_ref(schema: Json, definitions: Definitions) -> Schema:
     """Replace the schema's `$ref` with the keywords of its target. Its own keywords win, and a broken `$ref` stays."""
     merged: Schema = {}
-    for each in breadth_first([schema], lambda each: included(each, definitions, ())):
+    for each in breadth_first([schema], lambda each: included_schemas(each, definitions, ())):
         merged.pop("$ref", None)
         merged = each | merged
     return merged
@@ -153,7 +153,7 @@ def flatten(schema: Json, definitions: Definitions) -> Schema:
 
     def successors(each: Schema) -> list[Json]:
         alternatives = non_null(each)
-        return included(each, definitions, ["allOf"]) + (alternatives if len(alternatives) == 1 else [])
+        return included_schemas(each, definitions, ["allOf"]) + (alternatives if len(alternatives) == 1 else [])
 
     merged: Schema = {}
     for each in breadth_first([schema], successors):
@@ -176,23 +176,23 @@ def references(schema: Schema, definitions: Definitions, known: Container[str] =
                     stack.append(definitions[name])
 
 
-def standalone(schema: Schema, definitions: Definitions) -> Schema:
+def bundle_definitions(schema: Schema, definitions: Definitions) -> Schema:
     """Return a schema with every definition that it references copied into its own `$defs`."""
     own = schema.get("$defs", {})
     reached = {name: definitions[name] for name in sorted(references(schema, definitions, own))}
     return {**schema, "$defs": own | reached} if reached else schema
 
 
-def mirrored(tool: Tool) -> tuple[Mirror, ...]:
+def mirrored_arguments(tool: Tool) -> tuple[MirroredArgument, ...]:
     """Return the arguments of a tool that are also sent as Mcp-Param headers."""
     return tuple(_mirrors(tool.input, ()))
 
 
-def _mirrors(schema: Schema, path: tuple[str, ...]) -> Iterator[Mirror]:
+def _mirrors(schema: Schema, path: tuple[str, ...]) -> Iterator[MirroredArgument]:
     for name, each in schema.get("properties", {}).items():
         if isinstance(each, dict):
-            if MIRROR in each:
-                yield Mirror((*path, name), each[MIRROR])
+            if HEADER_KEYWORD in each:
+                yield MirroredArgument((*path, name), each[HEADER_KEYWORD])
             if "properties" in each:
                 yield from _mirrors(each, (*path, name))
 

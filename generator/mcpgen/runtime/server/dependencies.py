@@ -10,7 +10,7 @@ from fastapi.routing import APIRoute
 from starlette.routing import Host, Match, Mount
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..errors import TOO_LARGE, TOO_SLOW
+from ..errors import REQUEST_TIMEOUT, TOO_LARGE
 from ..lru import LruCache
 from ..protocol.jsonrpc import too_large
 from ..settings import Settings
@@ -145,7 +145,7 @@ class _PendingRequest:
                 if self._size > SMALL_BODY:
                     await self._budget.reserve(self, self._size)
         except TimeoutError:
-            raise HTTPException(TOO_SLOW, OVERDUE, {"connection": "close"}) from None
+            raise HTTPException(REQUEST_TIMEOUT, OVERDUE, {"connection": "close"}) from None
         if not message.get("more_body"):
             self._deadline = None
         return message

@@ -10,10 +10,10 @@ from starlette.types import Receive, Scope, Send
 from ..auth.authenticator import Authenticate, Authenticator, SourcePolicy, TrustedProxies
 from ..caller import LOCAL
 from ..declarations import JsonObject
-from ..errors import NOT_ALLOWED, NOT_FOUND, TOO_SLOW, UNAVAILABLE, RpcError
+from ..errors import NOT_ALLOWED, NOT_FOUND, REQUEST_TIMEOUT, UNAVAILABLE, RpcError
 from ..protocol import jsonrpc
 from ..protocol.jsonrpc import too_large
-from ..protocol.request import BY_CLIENT, Channel
+from ..protocol.request import CANCELLED_BY_CLIENT, Channel
 from ..store.base import StoreError
 from ..store.vault import Vault
 from .body_budget import SMALL_BODY, BodyBudget
@@ -80,7 +80,7 @@ class HttpChannel(Channel):
             self._task.uncancel()
             if waiting:
                 raise RpcError(UNAVAILABLE, _NO_MEMORY, None, {"retry-after": "1"}) from None
-            raise RpcError(TOO_SLOW, OVERDUE, None, {"connection": "close"}) from None
+            raise RpcError(REQUEST_TIMEOUT, OVERDUE, None, {"connection": "close"}) from None
         finally:
             self._reading = False
             if self._deadline:
@@ -130,7 +130,7 @@ class HttpChannel(Channel):
         if self._keep_alive:
             self._keep_alive.cancel()
 
-    async def remember(self, capabilities: JsonObject) -> None:
+    async def save_capabilities(self, capabilities: JsonObject) -> None:
         """Put a 2025 client's capabilities into an encrypted session id, which any replica can read."""
         # Only the names count, which also bounds the header's size.
         kept: JsonObject = {
@@ -145,7 +145,7 @@ class HttpChannel(Channel):
                     "mcp-session-id": await self._vault.seal(msgspec.json.encode(kept), "session", self.caller.id)
                 }
 
-    async def recall(self) -> JsonObject:
+    async def load_capabilities(self) -> JsonObject:
         if self.session is None:
             return {}
         if (record := await self._vault.open(self.session, "session", self.caller.id)) is None:
@@ -166,7 +166,7 @@ class HttpChannel(Channel):
         while (await self._receive())["type"] != "http.disconnect":
             pass
         if self._cancellable:
-            self._task.cancel(BY_CLIENT)
+            self._task.cancel(CANCELLED_BY_CLIENT)
 
 
 def _event(message: bytes) -> bytes:
@@ -212,7 +212,7 @@ class Endpoint:
         except ConnectionResetError:
             pass
         except asyncio.CancelledError as cancellation:
-            if cancellation.args != (BY_CLIENT,):
+            if cancellation.args != (CANCELLED_BY_CLIENT,):
                 raise
             await channel.abandon()
         finally:

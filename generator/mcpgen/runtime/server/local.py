@@ -38,6 +38,6 @@ async def dry_run(service: Service, name: str, arguments: JsonObject) -> str | N
     if isinstance(routed, ToolResult):
         return None
     if routed is None and name not in service.catalog.tools:
-        raise ToolError(service.catalog.unknown(name, LOCAL))
+        raise ToolError(service.catalog.unknown_tool_message(name, LOCAL))
     job = await service.executor.validate(*(routed or (service.catalog.tools[name], arguments)))
     return (await service.executor.describe(job, LOCAL, show_fixed=True)).rstrip()

@@ -30,12 +30,12 @@ from ..observability.tracing import open_telemetry, run_traced
 from ..offload import compute
 from ..protocol import jsonrpc
 from ..protocol.methods.completion import complete
-from ..protocol.methods.discovery import Discovery, identity
+from ..protocol.methods.discovery import Discovery, server_info
 from ..protocol.methods.prompts import Prompts
 from ..protocol.methods.resources import Resources
 from ..protocol.methods.subscriptions import Subscriptions
 from ..protocol.methods.tools import Tools
-from ..protocol.request import BY_CLIENT, PREFIX, Channel, RpcRequest, validate_request
+from ..protocol.request import CANCELLED_BY_CLIENT, PREFIX, Channel, RpcRequest, validate_request
 from ..settings import Settings
 from ..store.choice import open_store
 from ..store.vault import Vault
@@ -100,7 +100,7 @@ class Service:
         self._rounds = Rounds(self.vault, self.store, settings)
         self._tasks = self._open_tasks() if "extensions" in self._discovery.capabilities else None
         self._modern, self._legacy = self._methods()
-        self._meta = {PREFIX + "serverInfo": identity(server)}
+        self._meta = {PREFIX + "serverInfo": server_info(server)}
         self._encoded_meta = Raw(msgspec.json.encode(self._meta))
         # Listen streams last for hours, and must not crowd out calls.
         self._calls, self._streams = (
@@ -209,7 +209,7 @@ class Service:
         finally:
             del self._parsing[task]
         if task and cancelled and (channel.caller.id, channel.session, jsonrpc.as_id(message.get("id"))) in cancelled:
-            task.cancel(BY_CLIENT)
+            task.cancel(CANCELLED_BY_CLIENT)
             await asyncio.sleep(0)
         return message, over_limit
 
@@ -217,7 +217,7 @@ class Service:
         match message:
             case {"method": "notifications/cancelled", "params": {"requestId": id}} if channel.session is not None:
                 if task := self._cancellable.get(key := (channel.caller.id, channel.session, jsonrpc.as_id(id))):
-                    task.cancel(BY_CLIENT)
+                    task.cancel(CANCELLED_BY_CLIENT)
                 for cancelled in self._parsing.values():
                     cancelled.add(key)
             case _ if jsonrpc.is_response(message):

@@ -31,10 +31,10 @@ class StreamChannel(Channel):
     async def send(self, message: bytes) -> None:
         self._write(message)
 
-    async def remember(self, capabilities: JsonObject) -> None:
+    async def save_capabilities(self, capabilities: JsonObject) -> None:
         self.initialized, self._capabilities = True, capabilities
 
-    async def recall(self) -> JsonObject:
+    async def load_capabilities(self) -> JsonObject:
         return self._capabilities
 
 

@@ -145,7 +145,7 @@ class TaskRun:
         account = digest([self.task.id, self._account])[:16]
         this_round, next_round = (f"confirm-account-{self.task.round_number + n}-" for n in (0, 1))
         answers = {key: answer for key, answer in record.answers.items() if key.startswith(this_round)}
-        if not all(map(questions.confirmed, answers.values())):
+        if not all(map(questions.is_confirmed, answers.values())):
             raise refusal
         if self._task_account == self._account or self.poll or this_round + account in answers:
             return None

@@ -7,15 +7,15 @@ from ..declarations import Api, Operation, Server
 from ..errors import SettingError
 from ..settings import read_variable, url
 from .messages import Url
-from .variables import URL, in_effect, is_absolute, needs_url, preferred
+from .variables import URL, effective_variable, is_absolute, needs_url, preferred_variable
 
 
 class BaseUrls:
     """An API's base URLs: the operator's override, which replaces all others, or those that the spec declares."""
 
     def __init__(self, server: Server, api: Api, environ: Mapping[str, str]) -> None:
-        self.variable = preferred(URL, server, api)
-        self.override = read_variable(environ, in_effect(URL, api, environ), _parse_override)
+        self.variable = preferred_variable(URL, server, api)
+        self.override = read_variable(environ, effective_variable(URL, api, environ), _parse_override)
         try:
             self.declared = Url.base(api.base_url) if is_absolute(api.base_url) else None
         except ValueError:

@@ -37,7 +37,7 @@ def display(request: UpstreamRequest, base: Url, masked: AuthFields, secrets: Se
     return mask_text(secrets, "\n".join(lines), replacement=MASK).replace(_PLACEHOLDER, MASK)
 
 
-def with_fixed_hidden(operation: Operation) -> Operation:
+def hide_fixed_values(operation: Operation) -> Operation:
     """Replace a manifest's fixed values, which callers must not see, with a placeholder that `display` masks.
 
     Booleans and numbers stay unless they are named as a credential, since `force=true` changes what a user confirms.

@@ -146,10 +146,13 @@ def join_queries(first: str, second: str) -> str:
 
 
 def merge_headers(headers: Mapping[str, str], added: Mapping[str, str], cookie: str = "") -> dict[str, str]:
-    """Add headers, replacing any of the same name, and put `cookie` before any other cookies."""
+    """Add headers, replacing any of the same name. Cookies are joined instead: `cookie`, the added ones, the rest."""
     merged = {**headers, **added}
-    if len(set(map(str.lower, merged))) < len(merged):
+    names = set(map(str.lower, merged))
+    if len(names) < len(merged):
         merged = dict({name.lower(): (name, value) for name, value in merged.items()}.values())
-    if cookie:
-        merged["Cookie"] = "; ".join(filter(None, (cookie, headers.get("Cookie"))))
+    if cookie or "cookie" in names:
+        cookies = [value for name, value in (*added.items(), *headers.items()) if name.lower() == "cookie"]
+        merged = {name: value for name, value in merged.items() if name.lower() != "cookie"}
+        merged["Cookie"] = "; ".join(filter(None, (cookie, *cookies)))
     return merged

@@ -96,14 +96,14 @@ class Upstreams:
     def builder(self, operation: Operation) -> RequestBuilder:
         return self._endpoint(operation).builder
 
-    def describer(self, operation: Operation, caller: Caller = LOCAL) -> Callable[[UpstreamRequest], str]:
+    def request_formatter(self, operation: Operation, caller: Caller = LOCAL) -> Callable[[UpstreamRequest], str]:
         """Return a function that formats an operation's requests for a person, with credentials masked."""
         endpoint = self._endpoint(operation)
         return partial(display, base=endpoint.base, masked=endpoint.auth.mask(), secrets=self.secrets(caller))
 
     def describe(self, operation: Operation, request: UpstreamRequest) -> str:
         """Format a request for a person, with the server's credentials masked."""
-        return self.describer(operation)(request)
+        return self.request_formatter(operation)(request)
 
     def secrets(self, caller: Caller) -> Secrets:
         """List the credentials that the server holds for any API, and those that it holds for this caller."""
@@ -369,7 +369,7 @@ class _Call:
         if self._retries >= self._endpoint.retries or not (self._is_read or (key and self._request.header(key))):
             return False
         backoff = min(_FIRST_BACKOFF * 2**self._retries, _MAX_RETRY_DELAY) * random.uniform(0.5, 1)
-        seconds = max(backoff, retry_seconds(retry_after))
+        seconds = max(backoff, parse_retry_after(retry_after))
         if seconds > min(_MAX_RETRY_DELAY, (self._deadline - time.monotonic()) / 2):
             return False
         self._retries += 1
@@ -393,7 +393,7 @@ class _Call:
         return ToolError(f"The call to the API at {origin} failed{attempts}: {cause}.{outcome}")
 
 
-def retry_seconds(retry_after: str | None) -> float:
+def parse_retry_after(retry_after: str | None) -> float:
     """Convert a Retry-After value, a delay or a date, to seconds from now. Return 0 if it is missing or invalid."""
     if not retry_after:
         return 0

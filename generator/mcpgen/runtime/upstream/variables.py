@@ -27,19 +27,19 @@ class Variable(NamedTuple):
     """Whether most operators set it."""
 
 
-def for_api(variable: str, api: Api) -> str:
+def api_variable(variable: str, api: Api) -> str:
     """Return the name of a variable with an API's suffix."""
     return f"{variable}_{variable_suffix(api.name)}"
 
 
-def preferred(variable: str, server: Server, api: Api) -> str:
+def preferred_variable(variable: str, server: Server, api: Api) -> str:
     """Return the variable name to recommend, which has the API's suffix only if the server has several APIs."""
-    return for_api(variable, api) if len(server.apis) > 1 else variable
+    return api_variable(variable, api) if len(server.apis) > 1 else variable
 
 
-def in_effect(variable: str, api: Api, environ: Mapping[str, str]) -> str:
+def effective_variable(variable: str, api: Api, environ: Mapping[str, str]) -> str:
     """Return the variable name to read: the one with the API's suffix if that is set, otherwise `variable`."""
-    return for_api(variable, api) if environ.get(for_api(variable, api), "").strip() else variable
+    return api_variable(variable, api) if environ.get(api_variable(variable, api), "").strip() else variable
 
 
 def api_operations(server: Server, api: Api) -> Iterator[Operation]:
@@ -66,18 +66,18 @@ def variables(server: Server) -> tuple[Variable, ...]:
 def _api_variables(server: Server, api: Api) -> Iterator[Variable]:
     subject = f"the {api.name} API" if len(server.apis) > 1 else "the API"
     meaning = f"Base URL of {subject}, path prefix included."
-    yield Variable(preferred(URL, server, api), meaning, required=needs_url(server, api))
+    yield Variable(preferred_variable(URL, server, api), meaning, required=needs_url(server, api))
     for scheme in api.schemes:
         yield Variable(scheme.variable, _describe_scheme(scheme), secret=True)
         if isinstance(scheme, OAuth):
             yield from _oauth_variables(scheme.variable)
     meaning = f'Headers for every request to {subject}: "Name: value", or a JSON object for several.'
-    yield Variable(preferred(HEADERS, server, api), meaning, secret=True, common=not api.schemes)
+    yield Variable(preferred_variable(HEADERS, server, api), meaning, secret=True, common=not api.schemes)
     meaning = f"The header in which each client sends its own credential for {subject}."
-    yield Variable(preferred(CALLER_HEADER, server, api), meaning, common=False)
+    yield Variable(preferred_variable(CALLER_HEADER, server, api), meaning, common=False)
     for parameter, variable in EXCHANGE_TARGETS.items():
         meaning = f"The {parameter} to ask for when a caller's token is exchanged for one for {subject}."
-        yield Variable(preferred(variable, server, api), meaning, common=False)
+        yield Variable(preferred_variable(variable, server, api), meaning, common=False)
 
 
 def _describe_scheme(scheme: Scheme) -> str:

@@ -1,1 +1,1 @@
-"""Decides who is calling, and what they may do."""
+"""Authenticates and authorizes the server's clients. `verifier` checks JWTs."""

@@ -1,37 +1,43 @@
-"""Tells from a request's bearer token whose it is."""
+"""Decides who an HTTP request comes from, by its bearer token, and whether it may come from where it does."""
 
 import hashlib
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+from starlette.requests import HTTPConnection
 from starlette.routing import Route
+from starlette.types import Scope
 
 from ..caller import LOCAL, Caller, Credential, MissingCredential, SubjectToken, UpstreamAuth
 from ..declarations import Server
 from ..errors import FORBIDDEN, INVALID_REQUEST, UNAUTHORIZED, InvalidToken, RpcError, SettingError
-from ..settings import SHORTEST_SECRET, Settings, read_variable
+from ..settings import MIN_SECRET_LENGTH, Settings, read_variable
 from ..upstream.sender import Upstreams
 from ..upstream.variables import CALLER_HEADER, EXCHANGE_TARGETS
-from .config import by_api, is_loopback, variables_set
+from .config import is_loopback, variables_by_api, variables_set
 from .protected_resource import ProtectedResource
-from .scopes import CHALLENGE
+from .scopes import WWW_AUTHENTICATE
 
 if TYPE_CHECKING:
     from .verifier import JwtVerifier
 
 
-# A DNS name and a port.
-_LONGEST_AUTHORITY = 260
-_MOST_HOPS = 32
+Authenticate: TypeAlias = Callable[[HTTPConnection], Awaitable[Caller | None]]
+"""An application's own authenticator. It returns None to refuse the request."""
 
-OPEN_UP = "set MCP_BEARER_TOKENS or MCP_OAUTH_ISSUER, or MCP_ALLOW_ANONYMOUS=true to serve anyone"
-STRONGER_TOKENS = (
-    f"give MCP_BEARER_TOKENS random tokens of {SHORTEST_SECRET} characters or more, as `openssl rand -hex 32` prints"
+# A DNS name and a port.
+_MAX_AUTHORITY = 260
+_MAX_LOOPBACK_HOPS = 32
+
+_HOW_TO_AUTHENTICATE = "set MCP_BEARER_TOKENS or MCP_OAUTH_ISSUER, or MCP_ALLOW_ANONYMOUS=true to serve anyone"
+_USE_STRONG_TOKENS = (
+    f"give MCP_BEARER_TOKENS random tokens of {MIN_SECRET_LENGTH} characters or more, as `openssl rand -hex 32` prints"
 )
 
 _MAX_FORWARDED = 8
@@ -47,26 +53,111 @@ log = logging.getLogger("mcp")
 _EXCHANGE = ("MCP_EXCHANGE_CLIENT_", "MCP_EXCHANGE_TOKEN_URL", *EXCHANGE_TARGETS.values())
 
 
+class Authenticator:
+    """Checks a request's bearer token: a static one, a JWT, or whatever the application's own function takes.
+
+    Raises SettingError for a bad setting. Asks the authorization server nothing until a token needs it.
+    """
+
+    def __init__(self, server: Server, settings: Settings, upstreams: Upstreams, custom: Authenticate | None) -> None:
+        if custom and (settings.bearer_tokens or settings.oauth_issuer):
+            raise SettingError("This app has its own authenticator, so unset MCP_BEARER_TOKENS and MCP_OAUTH_ISSUER")
+        self._custom = custom
+        # Found by hash, so that the time a lookup takes says nothing about any token.
+        hashes = (hashlib.sha256(token.encode()).digest() for token in settings.bearer_tokens or ())
+        self._static = {each: Caller(f"token:{each.hex()[:16]}") for each in hashes}
+        if has_guessable_token(settings):
+            log.warning("Before a proxy opens this server to other machines, %s", _USE_STRONG_TOKENS)
+        self._resource = ProtectedResource.read(server, settings) if settings.oauth_issuer else None
+        self._verifier = _open_verifier(self._resource, server, settings) if self._resource else None
+        exchanged: tuple[str, ...] = ()
+        if not self._verifier:
+            # Whoever set one of these expects a protection that would not be there.
+            if unused := variables_set(("MCP_OAUTH_SCOPE", "MCP_OAUTH_AUDIENCE", *_EXCHANGE), settings.environ):
+                raise SettingError(f"{unused[0]} has no effect without MCP_OAUTH_ISSUER; set that too, or neither")
+        elif variables_set(_EXCHANGE, settings.environ):
+            from .token_exchange import TokenExchange
+
+            upstreams.exchange = exchange = TokenExchange(self._verifier.issuer, server, settings)
+            exchanged = tuple(exchange.targets)
+        self._delegation = Delegation(server, settings.environ, exchanged) or None
+
+    def routes(self) -> list[Route]:
+        """List the routes of OAuth's protected resource metadata."""
+        return self._resource.routes() if self._resource else []
+
+    async def authenticate(self, scope: Scope, headers: Mapping[bytes, bytes]) -> Caller:
+        """Return the request's caller. Raises RpcError with status 401."""
+        caller, token = LOCAL, b""
+        if self._custom:
+            if (known := await self._custom(HTTPConnection(scope))) is None:
+                raise self._unauthorized("This server needs valid credentials.")
+            # A space in an id starts the hashes of the caller's credentials.
+            caller = replace(known, id=known.id.replace("%", "%25").replace(" ", "%20"))
+            token = headers.get(b"authorization", b"").rpartition(b" ")[2]
+        elif self._static or self._verifier:
+            scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+            if scheme.lower() != b"bearer" or not (token := token.strip()):
+                raise self._unauthorized("This server needs a bearer token.")
+            caller = (self._verifier and self._verifier.cached_caller(token)) or await self._check_token(token)
+        return caller if self._delegation is None else self._delegation.attach(caller, token, headers)
+
+    def with_metadata(self, headers: Mapping[str, str]) -> Mapping[str, str]:
+        """Add the metadata URL to a response's WWW-Authenticate header, if it has one (RFC 9728, 5.1)."""
+        if not self._resource or not (challenge := headers.get(WWW_AUTHENTICATE)):
+            return headers
+        separator = ", " if "=" in challenge else " "
+        return {**headers, WWW_AUTHENTICATE: f'{challenge}{separator}resource_metadata="{self._resource.metadata_url}"'}
+
+    async def close(self) -> None:
+        if self._verifier:
+            await self._verifier.close()
+
+    async def _check_token(self, token: bytes) -> Caller:
+        if caller := self._static.get(hashlib.sha256(token).digest()):
+            return caller
+        try:
+            if not self._verifier:
+                raise InvalidToken("is not valid")
+            return await self._verifier.verify(token)
+        except InvalidToken as reason:
+            log.debug("A bearer token %s", reason)
+            raise self._unauthorized(f"The bearer token {reason}.", error="invalid_token") from None
+
+    def _unauthorized(self, message: str, error: str = "") -> RpcError:
+        fields = {"error": error, "scope": " ".join(self._resource.scopes) if self._resource else ""}
+        challenge = "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
+        return RpcError(UNAUTHORIZED, message, None, self.with_metadata({WWW_AUTHENTICATE: challenge.rstrip()}))
+
+
+def _open_verifier(resource: ProtectedResource, server: Server, settings: Settings) -> "JwtVerifier":
+    try:
+        from .verifier import JwtVerifier
+    except ModuleNotFoundError:
+        raise SettingError('MCP_OAUTH_ISSUER needs PyJWT, which the extra oauth has: pip install ".[oauth]"') from None
+    return JwtVerifier(resource, server, settings)
+
+
 def serves_others(settings: Settings) -> bool:
     return bool(settings.bearer_tokens or settings.oauth_issuer or settings.allow_anonymous)
 
 
 def has_guessable_token(settings: Settings) -> bool:
-    return any(len(token) < SHORTEST_SECRET for token in settings.bearer_tokens or ())
+    return any(len(token) < MIN_SECRET_LENGTH for token in settings.bearer_tokens or ())
 
 
 def check_host(host: str, settings: Settings) -> None:
-    """Raises SettingError where it is not safe to listen on `host`."""
+    """Raise SettingError if listening on `host` would serve other machines without strong authentication."""
     if is_loopback(host):
         return
     if not serves_others(settings):
-        raise SettingError(f"--host {host} would serve other machines with no authentication: {OPEN_UP}")
+        raise SettingError(f"--host {host} would serve other machines with no authentication: {_HOW_TO_AUTHENTICATE}")
     if has_guessable_token(settings) and not settings.allow_anonymous:
-        raise SettingError(f"--host {host} would let other machines guess a short token: {STRONGER_TOKENS}")
+        raise SettingError(f"--host {host} would let other machines guess a short token: {_USE_STRONG_TOKENS}")
 
 
 def _names_loopback(authority: bytes) -> bool:
-    return len(authority) <= _LONGEST_AUTHORITY and _parses_as_loopback(authority)
+    return len(authority) <= _MAX_AUTHORITY and _parses_as_loopback(authority)
 
 
 @lru_cache(256)
@@ -82,12 +173,14 @@ def _parses_as_loopback(authority: bytes) -> bool:
 
 
 class SourcePolicy:
-    def __init__(self, settings: Settings) -> None:
-        self._local_only = not serves_others(settings)
+    """Checks a request's Origin, and that it comes from this machine if the server has no authentication."""
+
+    def __init__(self, settings: Settings, authenticated: bool = False) -> None:
+        self._local_only = not (authenticated or serves_others(settings))
         self._origins = {origin.encode() for origin in settings.allowed_origins or ()}
 
     def check_source(self, peer: str | None, headers: Mapping[bytes, bytes]) -> None:
-        """`peer` is None on a Unix socket."""
+        """Raise RpcError with status 403 for a forbidden Origin or peer. `peer` is None on a Unix socket."""
         origin = headers.get(b"origin")
         if (
             origin is not None
@@ -96,10 +189,12 @@ class SourcePolicy:
         ):
             raise RpcError(FORBIDDEN, "This Origin is not allowed (MCP_ALLOWED_ORIGINS).")
         if self._local_only and not _from_this_machine(peer, headers):
-            raise RpcError(FORBIDDEN, f"With no authentication this server answers only its own machine: {OPEN_UP}.")
+            raise RpcError(
+                FORBIDDEN, f"With no authentication this server answers only its own machine: {_HOW_TO_AUTHENTICATE}."
+            )
 
     def check_media_type(self, headers: Mapping[bytes, bytes]) -> None:
-        """Of a POST. A browser sends a page's JSON only after a preflight, but its text or form data unasked."""
+        """Refuse a browser's POST of anything but JSON, which it would send without a CORS preflight."""
         if b"origin" in headers and not headers.get(b"content-type", b"").lower().startswith(b"application/json"):
             raise RpcError(FORBIDDEN, "A request with an Origin must have the Content-Type application/json.")
 
@@ -111,28 +206,32 @@ def _from_this_machine(peer: str | None, headers: Mapping[bytes, bytes]) -> bool
     forwarded = headers.get(b"x-forwarded-for") or headers.get(b"x-real-ip")
     if forwarded is None:
         return b"forwarded" not in headers
-    return all(_names_loopback(hop) or hop == b"::1" for hop in map(bytes.strip, forwarded.split(b",", _MOST_HOPS)))
+    return all(
+        _names_loopback(hop) or hop == b"::1" for hop in map(bytes.strip, forwarded.split(b",", _MAX_LOOPBACK_HOPS))
+    )
 
 
 class TrustedProxies:
+    """Finds an anonymous client's address behind the proxies in MCP_TRUSTED_PROXIES, for the rate limit."""
+
     def __init__(self, proxies: Sequence[IPv4Network | IPv6Network]) -> None:
         self._proxies = proxies
-        self._judge = lru_cache(4096)(self._judge_afresh)
+        self._classify = lru_cache(4096)(self._classify_uncached)
 
-    def of(self, peer: str | None, forwarded_for: bytes | None) -> str:
-        """The nearest hop that is no trusted proxy: whatever stands before it, the client could have written.
+    def client_address(self, peer: str | None, forwarded_for: bytes | None) -> str:
+        """Return the nearest hop that is no trusted proxy, as the client could have forged any before it.
 
         `peer` is None on a Unix socket, which only a proxy on this machine reaches.
         """
-        name, trusted = self._judge(peer) if peer else ("", True)
+        name, trusted = self._classify(peer) if peer else ("", True)
         if trusted and forwarded_for:
             for hop in reversed(forwarded_for.rsplit(b",", _MAX_FORWARDED)):
-                name, trusted = self._judge(hop.strip()[:64].decode("latin-1"))
+                name, trusted = self._classify(hop.strip()[:64].decode("latin-1"))
                 if not trusted:
                     break
         return name
 
-    def _judge_afresh(self, hop: str) -> tuple[str, bool]:
+    def _classify_uncached(self, hop: str) -> tuple[str, bool]:
         if (address := _parse(hop)) is None:
             return "", False
         # One subscriber commonly holds a whole /64.
@@ -141,7 +240,7 @@ class TrustedProxies:
 
 
 def _parse(hop: str) -> IPv4Address | IPv6Address | None:
-    """Some proxies add the port: `192.0.2.1:4711`, `[2001:db8::1]:4711`."""
+    """Parse an address in X-Forwarded-For, which may have a port: `192.0.2.1:4711`, `[2001:db8::1]:4711`."""
     host = hop.partition(":")[0] if hop.count(":") == 1 else hop.removeprefix("[").partition("]")[0]
     try:
         address = ip_address(host)
@@ -151,11 +250,13 @@ def _parse(hop: str) -> IPv4Address | IPv6Address | None:
 
 
 class Delegation:
+    """Attaches to a caller what it needs to call APIs as itself: its token to exchange, or its own credentials."""
+
     def __init__(self, server: Server, environ: Mapping[str, str], exchanged: Iterable[str]) -> None:
-        """`exchanged` names the APIs whose tokens come from an exchange."""
+        """Read the settings. `exchanged` names the APIs whose tokens come from a token exchange."""
         self._exchanged = tuple(exchanged)
         self._headers: dict[bytes, tuple[str, MissingCredential]] = {}
-        for api, variable in by_api(CALLER_HEADER, server, environ).items():
+        for api, variable in variables_by_api(CALLER_HEADER, server, environ).items():
             name = read_variable(environ, variable, _header_name) or ""
             if api in self._exchanged:
                 raise SettingError(f"{variable} and MCP_EXCHANGE_ variables are set for the same API; choose one way")
@@ -168,17 +269,17 @@ class Delegation:
     def __bool__(self) -> bool:
         return bool(self._exchanged or self._headers)
 
-    def equip(self, caller: Caller, token: bytes, headers: Mapping[bytes, bytes]) -> Caller:
-        """`token` is what the caller presented to this server, if anything."""
+    def attach(self, caller: Caller, token: bytes, headers: Mapping[bytes, bytes]) -> Caller:
+        """Return the caller with its credential for each API. `token` is the one that it presented to this server."""
         id = caller.id
         # Only an OAuth token has scopes, and only such a token can be exchanged.
         subject = _NOT_SIGNED_IN if caller.scopes is None else SubjectToken(token.decode())
         upstream: dict[str, UpstreamAuth] = dict.fromkeys(self._exchanged, subject)
-        for name, (api, lacking) in self._headers.items():
+        for name, (api, missing) in self._headers.items():
             if not (value := headers.get(name, b"").strip()):
-                upstream[api] = lacking
+                upstream[api] = missing
                 continue
-            if token in (value if len(token) >= SHORTEST_SECRET else value.split()):
+            if token and token in (value if len(token) >= MIN_SECRET_LENGTH else value.split()):
                 raise RpcError(
                     INVALID_REQUEST,
                     f"The {name.decode()} header must hold a credential for the API, not the token for this server.",
@@ -192,74 +293,3 @@ def _header_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_-]+", text) or _RESERVED.fullmatch(text):
         raise ValueError("the name of a header that has no other use, such as X-Api-Token, and never Authorization")
     return text
-
-
-class Authenticator:
-    """Raises SettingError. Asks the authorization server nothing until a token needs it."""
-
-    def __init__(self, server: Server, settings: Settings, upstreams: Upstreams) -> None:
-        # Found by hash, so that the time a lookup takes says nothing about any token.
-        hashes = (hashlib.sha256(token.encode()).digest() for token in settings.bearer_tokens or ())
-        self._static = {each: Caller(f"token:{each.hex()[:16]}") for each in hashes}
-        if has_guessable_token(settings):
-            log.warning("Before a proxy opens this server to other machines, %s", STRONGER_TOKENS)
-        self._resource = ProtectedResource.read(server, settings) if settings.oauth_issuer else None
-        self._verifier = _open_verifier(self._resource, server, settings) if self._resource else None
-        exchanged: tuple[str, ...] = ()
-        if not self._verifier:
-            # Whoever set one of these expects a protection that would not be there.
-            if stray := variables_set(("MCP_OAUTH_SCOPE", "MCP_OAUTH_AUDIENCE", *_EXCHANGE), settings.environ):
-                raise SettingError(f"{stray[0]} has no effect without MCP_OAUTH_ISSUER; set that too, or neither")
-        elif variables_set(_EXCHANGE, settings.environ):
-            from .token_exchange import TokenExchange
-
-            upstreams.exchange = exchange = TokenExchange(self._verifier.issuer, server, settings)
-            exchanged = tuple(exchange.targets)
-        self._delegation = Delegation(server, settings.environ, exchanged) or None
-
-    def routes(self) -> list[Route]:
-        return self._resource.routes() if self._resource else []
-
-    async def identify(self, headers: Mapping[bytes, bytes]) -> Caller:
-        caller, token = LOCAL, b""
-        if self._static or self._verifier:
-            scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or not (token := token.strip()):
-                raise self._refusal("This server needs a bearer token.")
-            caller = (self._verifier and self._verifier.recall(token)) or await self._holder(token)
-        return caller if self._delegation is None else self._delegation.equip(caller, token, headers)
-
-    def with_metadata(self, headers: Mapping[str, str]) -> Mapping[str, str]:
-        """A reply's headers, with any challenge among them saying where to get a token (RFC 9728, 5.1)."""
-        if not self._resource or not (challenge := headers.get(CHALLENGE)):
-            return headers
-        separator = ", " if "=" in challenge else " "
-        return {**headers, CHALLENGE: f'{challenge}{separator}resource_metadata="{self._resource.metadata_url}"'}
-
-    async def close(self) -> None:
-        if self._verifier:
-            await self._verifier.close()
-
-    async def _holder(self, token: bytes) -> Caller:
-        if caller := self._static.get(hashlib.sha256(token).digest()):
-            return caller
-        try:
-            if not self._verifier:
-                raise InvalidToken("is not valid")
-            return await self._verifier.verify(token)
-        except InvalidToken as reason:
-            log.debug("A bearer token %s", reason)
-            raise self._refusal(f"The bearer token {reason}.", error="invalid_token") from None
-
-    def _refusal(self, message: str, error: str = "") -> RpcError:
-        fields = {"error": error, "scope": " ".join(self._resource.scopes) if self._resource else ""}
-        challenge = "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
-        return RpcError(UNAUTHORIZED, message, None, self.with_metadata({CHALLENGE: challenge.rstrip()}))
-
-
-def _open_verifier(resource: ProtectedResource, server: Server, settings: Settings) -> "JwtVerifier":
-    try:
-        from .verifier import JwtVerifier
-    except ModuleNotFoundError:
-        raise SettingError('MCP_OAUTH_ISSUER needs PyJWT, which the extra oauth has: pip install ".[oauth]"') from None
-    return JwtVerifier(resource, server, settings)

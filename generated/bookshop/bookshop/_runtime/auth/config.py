@@ -1,4 +1,4 @@
-"""Reads the settings of inbound access, which only a server on HTTP looks at."""
+"""Parses the settings for authenticating clients, which apply only over HTTP."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from ..declarations import Server
 from ..errors import SettingError
 from ..settings import Settings, read_variable, url
-from ..upstream.variables import for_api, in_effect
+from ..upstream.variables import api_variable, effective_variable
 
 T = TypeVar("T")
 
@@ -20,6 +20,7 @@ SCOPE = re.compile(r"[!#-\[\]-~]+")
 
 @lru_cache(256)
 def is_loopback(host: str) -> bool:
+    """Return whether a host is `localhost` or a loopback address."""
     try:
         address = ip_address(host)
     except ValueError:
@@ -28,45 +29,49 @@ def is_loopback(host: str) -> bool:
 
 
 def secure_url(text: str) -> str:
+    """Validate a URL that must use HTTPS unless its host is loopback. Raises ValueError."""
     parts = urlsplit(url(text))
     if parts.scheme != "https" and not is_loopback(parts.hostname or ""):
         raise ValueError("an https:// URL, unless its host is loopback")
     return text
 
 
-def identifier(text: str) -> str:
-    """Of an issuer (RFC 8414, 2) or a resource (RFC 9728, 1.2)."""
+def identifier_url(text: str) -> str:
+    """Validate an issuer identifier (RFC 8414, 2) or a resource identifier (RFC 9728, 1.2)."""
     if "@" in urlsplit(secure_url(text)).netloc or re.search(r'[^!-~]|[?#"\\]', text):
         raise ValueError("an ASCII URL with no user, password, query or fragment")
     return text
 
 
 def scope_list(text: str) -> tuple[str, ...]:
+    """Parse OAuth scopes that are separated by spaces or commas. Raises ValueError."""
     if not all(map(SCOPE.fullmatch, scopes := text.replace(",", " ").split())):
         raise ValueError("OAuth scopes, separated by spaces")
     return tuple(scopes)
 
 
 def parse_setting(settings: Settings, field: str, parse: Callable[[str], T]) -> T | None:
-    """A setting that was kept as text."""
+    """Parse a setting that `Settings` keeps as text. Raises SettingError."""
     variable = dict(settings.table())[field].variable
     return read_variable({variable: getattr(settings, field) or ""}, variable, parse)
 
 
-def by_api(variable: str, server: Server, environ: Mapping[str, str]) -> dict[str, str]:
-    """The name under which `variable` is set, for each API that has it.
+def variables_by_api(variable: str, server: Server, environ: Mapping[str, str]) -> dict[str, str]:
+    """Map each API to the form of `variable` that is set for it, if any.
 
-    A misspelt name would leave an API to the server's own credentials, and one value must not reach several APIs.
+    Raises SettingError for a name that matches no API, since a typo would leave that API with the server's credentials,
+    and for a name that would apply to several.
     """
-    known = [for_api(variable, api) for api in server.apis]
+    known = [api_variable(variable, api) for api in server.apis]
     for name in variables_set(variable, environ):
         if name == variable and len(known) > 1:
             raise SettingError(f"{variable} would apply to every API; set {' or '.join(known)} instead")
         if name not in (variable, *known) or not known:
             raise SettingError(f"{name} names none of this server's APIs ({', '.join(known) or 'it has none'})")
-    names = {api.name: in_effect(variable, api, environ) for api in server.apis}
+    names = {api.name: effective_variable(variable, api, environ) for api in server.apis}
     return {api: name for api, name in names.items() if environ.get(name, "").strip()}
 
 
 def variables_set(prefix: str | tuple[str, ...], environ: Mapping[str, str]) -> list[str]:
+    """Return the names of the non-empty variables that start with `prefix`."""
     return sorted(name for name, value in environ.items() if name.startswith(prefix) and value.strip())

@@ -1,4 +1,4 @@
-"""The issuer's signing keys, kept current through rotation and outages."""
+"""Discovers the authorization server's metadata, and caches its signing keys through rotation and outages."""
 
 import asyncio
 import logging
@@ -14,12 +14,12 @@ import jwt
 
 from ..declarations import Json, JsonObject
 from ..settings import Settings
-from ..upstream.auth.oauth import json_object
+from ..upstream.auth.oauth import parse_json_object
 from ..upstream.client import Client, RawReply, TransportError
 from .config import secure_url
 
 TIMEOUT = 5
-_LARGEST_DOCUMENT = 1 << 20
+_MAX_DOCUMENT_BYTES = 1 << 20
 
 log = logging.getLogger("mcp")
 
@@ -33,7 +33,7 @@ _ALGORITHMS = {
     "Ed448": ("EdDSA",),
 }
 ALGORITHMS = tuple(dict.fromkeys(name for names in _ALGORITHMS.values() for name in names))
-_SMALLEST_RSA_BITS = 2048
+_MIN_RSA_BITS = 2048
 
 _GRACE_SECONDS = 3600
 RETRY_SECONDS = 1
@@ -41,31 +41,34 @@ RETRY_SECONDS = 1
 _BURST, _SPACING_SECONDS = 3, 10
 
 
-def cause_of(fault: TransportError) -> str:
-    """Without the advice to change a variable that applies only to the API."""
-    return re.sub(r" \(MCP_[^)]*\)", "", str(fault))
+def describe_error(error: TransportError) -> str:
+    """Return an error's message without its advice on MCP_ variables, which apply only to the API."""
+    return re.sub(r" \(MCP_[^)]*\)", "", str(error))
 
 
 class Issuer:
+    """A client for the authorization server that issues access tokens."""
+
     def __init__(self, url: str, settings: Settings) -> None:
         self.url = url
         # The API's private CA and client certificate are for the API alone.
         self.client = Client(
-            replace(settings, max_reply=_LARGEST_DOCUMENT, upstream_ca=None, upstream_cert=None, upstream_key=None)
+            replace(settings, max_reply=_MAX_DOCUMENT_BYTES, upstream_ca=None, upstream_cert=None, upstream_key=None)
         )
         self._metadata: JsonObject = {}
 
-    async def endpoint(self, name: str, *, afresh: bool = False) -> str:
-        """The URL that the issuer's metadata has under `name`. Raises TransportError."""
-        if afresh or not self._metadata:
+    async def endpoint(self, name: str, *, refresh: bool = False) -> str:
+        """Return the URL under `name` in the issuer's metadata. Raises TransportError."""
+        if refresh or not self._metadata:
             self._metadata = await self._discover()
         try:
             return secure_url(str(self._metadata.get(name)))
         except ValueError as error:
             raise TransportError(f"{name} in its metadata must be {error}") from None
 
-    async def document(self, url: str) -> JsonObject:
-        return _document(await self._get(url))
+    async def fetch_json(self, url: str) -> JsonObject:
+        """Fetch a JSON object. Raises TransportError."""
+        return _parse_json(await self._get(url))
 
     async def _get(self, url: str) -> RawReply:
         return await self.client.fetch("GET", url, {"Accept": "application/json"}, None, TIMEOUT)
@@ -76,12 +79,12 @@ class Issuer:
             # Where the host itself fails, its other paths would only prolong the wait.
             response = await self._get(url)
             try:
-                return self._checked(_document(response))
-            except TransportError as fault:
-                causes.append(f"at {url}, {fault}")
+                return self._validate_metadata(_parse_json(response))
+            except TransportError as error:
+                causes.append(f"at {url}, {error}")
         raise TransportError("; ".join(causes))
 
-    def _checked(self, metadata: JsonObject) -> JsonObject:
+    def _validate_metadata(self, metadata: JsonObject) -> JsonObject:
         # RFC 8414, 3.3.
         if (named := metadata.get("issuer")) != self.url:
             raise TransportError(
@@ -92,14 +95,17 @@ class Issuer:
         return metadata
 
 
-def _document(response: RawReply) -> JsonObject:
+def _parse_json(response: RawReply) -> JsonObject:
     if response.status != 200:
         raise TransportError(f"it answered {response.status}")
-    return json_object(response.body)
+    return parse_json_object(response.body)
 
 
 def _metadata_urls(issuer: str) -> list[str]:
-    """RFC 8414 puts the well-known part before the issuer's path, and OpenID Connect after it."""
+    """Return the discovery URLs to try.
+
+    RFC 8414 puts the well-known part before the issuer's path, and OpenID Connect after it.
+    """
     path = urlsplit(issuer).path.rstrip("/")
     origin = issuer.rstrip("/").removesuffix(path)
     urls = (
@@ -111,47 +117,52 @@ def _metadata_urls(issuer: str) -> list[str]:
 
 
 class KeySet(NamedTuple):
+    """A fetched JWK set and its expiry time."""
+
     keys: tuple[jwt.PyJWK, ...] = ()
     expires: float = -math.inf
 
     def candidates(self, header: JsonObject) -> list[jwt.PyJWK]:
+        """Return the keys that match a JWT header's `alg` and `kid`, or none after the grace period."""
         if time.time() >= self.expires + _GRACE_SECONDS:
             return []
         kid = header.get("kid")
         return [key for key in self.keys if key.algorithm_name == header["alg"] and kid in (None, key.key_id)]
 
 
-class Keys:
+class KeyCache:
+    """A cache of the issuer's JWK set. Concurrent requests share one fetch."""
+
     def __init__(self, issuer: Issuer, ttl: float) -> None:
         self.current = KeySet()
         self.unreachable = False
-        """The last fetch failed. `current` then serves for a while beyond its time."""
+        """Whether the last fetch failed. If so, `current` is used for a grace period after it expires."""
         self._issuer = issuer
         self._ttl = ttl
         self._fetch: asyncio.Task[None] | None = None
-        self._next_retry = self._booked_until = -math.inf
+        self._next_retry = self._throttled_until = -math.inf
 
-    async def renew(self) -> None:
-        """For when `current` has expired. During an outage no request waits for the next attempt."""
-        self._begin()
+    async def refresh_expired(self) -> None:
+        """Fetch the keys because `current` has expired. During an outage, it does not wait for the fetch."""
+        self._start_fetch()
         if not self.unreachable:
             await self._wait()
 
-    async def look_again(self) -> None:
-        """For a token that no key in `current` has signed."""
+    async def refresh_for_unknown_key(self) -> None:
+        """Fetch the keys because none in `current` verifies a token. These fetches are rate-limited."""
         now = time.monotonic()
         if self.unreachable:
-            self._begin()
-        elif not self._fetch and self._booked_until <= now + (_BURST - 1) * _SPACING_SECONDS:
-            self._booked_until = max(self._booked_until, now) + _SPACING_SECONDS
-            self._begin()
+            self._start_fetch()
+        elif not self._fetch and self._throttled_until <= now + (_BURST - 1) * _SPACING_SECONDS:
+            self._throttled_until = max(self._throttled_until, now) + _SPACING_SECONDS
+            self._start_fetch()
         await self._wait()
 
     def close(self) -> None:
         if self._fetch:
             self._fetch.cancel()
 
-    def _begin(self) -> None:
+    def _start_fetch(self) -> None:
         if not self._fetch and time.monotonic() >= self._next_retry:
             self._fetch = asyncio.create_task(self._load())
 
@@ -161,15 +172,15 @@ class Keys:
 
     async def _load(self) -> None:
         try:
-            url = await self._issuer.endpoint("jwks_uri", afresh=time.time() >= self.current.expires)
-            if not isinstance(entries := (await self._issuer.document(url)).get("keys"), list):
+            url = await self._issuer.endpoint("jwks_uri", refresh=time.time() >= self.current.expires)
+            if not isinstance(entries := (await self._issuer.fetch_json(url)).get("keys"), list):
                 raise TransportError(f"{url} is not a JWK set")
-        except TransportError as fault:
+        except TransportError as error:
             if not self.unreachable:
-                log.error("The keys of MCP_OAUTH_ISSUER could not be fetched: %s", cause_of(fault))
+                log.error("The keys of MCP_OAUTH_ISSUER could not be fetched: %s", describe_error(error))
             self.unreachable, self._next_retry = True, time.monotonic() + RETRY_SECONDS
         else:
-            keys = tuple(key for entry in entries for key in _verifiers(entry))
+            keys = tuple(key for entry in entries for key in _parse_jwk(entry))
             if not keys:
                 log.error("MCP_OAUTH_ISSUER publishes no usable key for %s", ", ".join(ALGORITHMS))
             self.unreachable, self.current = False, KeySet(keys, time.time() + self._ttl)
@@ -177,12 +188,12 @@ class Keys:
             self._fetch = None
 
 
-def _verifiers(entry: Json) -> list[jwt.PyJWK]:
-    """One for each algorithm that the key may sign with. RFC 7517, 5: a key that is not understood is passed over."""
-    # An entry with "d" has published its private half.
+def _parse_jwk(entry: Json) -> list[jwt.PyJWK]:
+    """Return a key for each algorithm that a JWK may sign with. An unusable JWK is ignored (RFC 7517, 5)."""
+    # An entry with "d" is a private key, so anyone could sign with it.
     if isinstance(entry, dict) and entry.get("use", "sig") == "sig" and "d" not in entry:
         with suppress(jwt.PyJWTError):
             names = _ALGORITHMS.get(str(entry.get("crv") or entry.get("kty")), ())
             keys = [jwt.PyJWK(entry, name) for name in names if entry.get("alg", name) == name]
-            return [key for key in keys if key.key_type != "RSA" or key.key.key_size >= _SMALLEST_RSA_BITS]
+            return [key for key in keys if key.key_type != "RSA" or key.key.key_size >= _MIN_RSA_BITS]
     return []

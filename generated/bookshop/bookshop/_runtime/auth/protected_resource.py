@@ -1,4 +1,4 @@
-"""This server as an OAuth protected resource (RFC 9728): what it tells clients about getting a token."""
+"""Serves the OAuth protected resource metadata (RFC 9728), which tells clients where to get a token."""
 
 from typing import Self
 from urllib.parse import unquote, urlsplit
@@ -10,7 +10,7 @@ from starlette.routing import Route
 from ..declarations import JsonObject, Server
 from ..errors import SettingError
 from ..settings import Settings
-from .config import identifier, parse_setting, scope_list
+from .config import identifier_url, parse_setting, scope_list
 from .scopes import declared_scopes
 
 _WELL_KNOWN = "/.well-known/oauth-protected-resource"
@@ -18,16 +18,19 @@ _ENDPOINT = "/mcp"
 
 
 class ProtectedResource(Struct, frozen=True):
+    """This server's identity as an OAuth protected resource."""
+
     name: str
     url: str
     issuer: str
     scopes: tuple[str, ...]
-    """Those that a client asks for at first."""
+    """The scopes that clients are told to request at sign-in."""
 
     @classmethod
     def read(cls, server: Server, settings: Settings) -> Self:
-        issuer = parse_setting(settings, "oauth_issuer", identifier)
-        url = parse_setting(settings, "public_url", identifier)
+        """Build it from the settings. Raises SettingError."""
+        issuer = parse_setting(settings, "oauth_issuer", identifier_url)
+        url = parse_setting(settings, "public_url", identifier_url)
         if not issuer or not url:
             raise SettingError(
                 "MCP_PUBLIC_URL must be set with MCP_OAUTH_ISSUER: the URL that clients call, such as"
@@ -39,12 +42,13 @@ class ProtectedResource(Struct, frozen=True):
 
     @property
     def metadata_url(self) -> str:
-        """Under the same prefix as the endpoint, for a mounted app cannot answer at its host's root."""
+        """The metadata's URL. It shares the endpoint's prefix, as a mounted app cannot serve its host's root."""
         url = self.url.rstrip("/")
         path = _ENDPOINT if self._path.endswith(_ENDPOINT) else self._path
         return url.removesuffix(path) + _WELL_KNOWN + path
 
     def routes(self) -> list[Route]:
+        """Return the routes that serve the metadata."""
         metadata: JsonObject = {
             "resource": self.url,
             "authorization_servers": [self.issuer],
@@ -54,10 +58,10 @@ class ProtectedResource(Struct, frozen=True):
         if self.scopes:
             metadata["scopes_supported"] = self.scopes
 
-        async def answer(_request: object) -> JSONResponse:
+        async def get_metadata(_request: object) -> JSONResponse:
             return JSONResponse(metadata)
 
-        return [Route(_WELL_KNOWN + path, answer) for path in dict.fromkeys(("", _ENDPOINT, unquote(self._path)))]
+        return [Route(_WELL_KNOWN + path, get_metadata) for path in dict.fromkeys(("", _ENDPOINT, unquote(self._path)))]
 
     @property
     def _path(self) -> str:

@@ -1,4 +1,4 @@
-"""What a token's scopes reach, and the refusal of what they do not."""
+"""Checks OAuth scopes, and expands those that include others."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -8,23 +8,28 @@ from ..declarations import Server
 from ..errors import FORBIDDEN, RpcError
 from .config import scope_list
 
-CHALLENGE = "www-authenticate"
+WWW_AUTHENTICATE = "www-authenticate"
 
 
 def require_scopes(caller: Caller, scopes: Sequence[str]) -> None:
-    if not caller.may(scopes):
+    """Raise RpcError with an `insufficient_scope` challenge unless the caller has all of the scopes."""
+    if not caller.has_scopes(scopes):
         needed = " ".join(scopes)
         challenge = f'Bearer error="insufficient_scope", scope="{needed}"'
-        raise RpcError(FORBIDDEN, f"This needs a token with the scopes: {needed}", None, {CHALLENGE: challenge})
+        raise RpcError(FORBIDDEN, f"This needs a token with the scopes: {needed}", None, {WWW_AUTHENTICATE: challenge})
 
 
 def declared_scopes(server: Server) -> tuple[str, ...]:
+    """Return every scope that the server's tools and resources require."""
     lists = [each.scopes for each in (*server.tools, *server.internal)] + [each.scopes for each in server.resources]
     return tuple(sorted({scope for scopes in lists for scope in scopes}))
 
 
-def hierarchy(declared: Sequence[str], text: str) -> dict[str, set[str]]:
-    """From `admin=orders.*, write=read` to the scopes that each includes. A pattern stands for declared ones."""
+def parse_hierarchy(declared: Sequence[str], text: str) -> dict[str, set[str]]:
+    """Parse rules such as `admin=orders.*, write=read` into the scopes that each scope includes.
+
+    Patterns are matched against `declared`. Raises ValueError.
+    """
     includes: dict[str, set[str]] = {}
     for rule in filter(str.strip, text.split(",")):
         left, _, right = rule.partition("=")
@@ -37,6 +42,7 @@ def hierarchy(declared: Sequence[str], text: str) -> dict[str, set[str]]:
 
 
 def expand_scopes(granted: Iterable[str], includes: Mapping[str, set[str]]) -> frozenset[str]:
+    """Return the granted scopes and all that they include, transitively."""
     held = set(granted)
     while more := {narrow for broad in held for narrow in includes.get(broad, ())} - held:
         held |= more

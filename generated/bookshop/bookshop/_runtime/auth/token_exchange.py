@@ -1,4 +1,4 @@
-"""Trades a caller's token for one that an API takes (RFC 8693)."""
+"""Exchanges a caller's token for an API's token (RFC 8693)."""
 
 import asyncio
 import logging
@@ -11,59 +11,64 @@ from ..declarations import JsonObject, Server
 from ..errors import SettingError, ToolError
 from ..lru import LruCache
 from ..settings import Settings
-from ..upstream.auth.oauth import TokenClient, json_object, lifetime, renewal_margin
+from ..upstream.auth.oauth import TokenClient, parse_json_object, renewal_margin, token_lifetime
 from ..upstream.client import RawReply, TransportError
-from ..upstream.variables import EXCHANGE_TARGETS, preferred
-from .config import by_api, parse_setting, secure_url
-from .issuer import TIMEOUT, Issuer, cause_of
+from ..upstream.variables import EXCHANGE_TARGETS, preferred_variable
+from .config import parse_setting, secure_url, variables_by_api
+from .issuer import TIMEOUT, Issuer, describe_error
 
 log = logging.getLogger("mcp")
 
-Key: TypeAlias = tuple[str, str]
+_CacheKey: TypeAlias = tuple[str, str]
 """An API's name and a caller's token."""
 
 _GRANT = "urn:ietf:params:oauth:grant-type:token-exchange"
 _ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
-_UNSTATED_LIFETIME = 300
+_DEFAULT_LIFETIME = 300
 _ERROR_CODE = re.compile(rb'"error"\s*:\s*"([a-z_]{1,40})"')
 
 
 class TokenExchange:
+    """A token exchange client that caches its tokens. Concurrent calls share one exchange."""
+
     def __init__(self, issuer: Issuer, server: Server, settings: Settings) -> None:
-        self.targets = _targets(server, settings.environ)
-        """What to ask for, by API."""
+        self.targets = _read_targets(server, settings.environ)
+        """The `audience`, `resource` and `scope` parameters to send, by API."""
         id, secret = settings.exchange_client_id, settings.exchange_client_secret
         if not id or not secret:
             raise SettingError(
                 "MCP_EXCHANGE_CLIENT_ID and MCP_EXCHANGE_CLIENT_SECRET must both be set to exchange tokens"
             )
         if not self.targets:
-            names = [preferred(name, server, api) for api in server.apis[:1] for name in EXCHANGE_TARGETS.values()]
+            names = [
+                preferred_variable(name, server, api) for api in server.apis[:1] for name in EXCHANGE_TARGETS.values()
+            ]
             raise SettingError(f"MCP_EXCHANGE_CLIENT_ID needs an API to get tokens for: set {' or '.join(names)}")
         self._issuer = issuer
         self._url = parse_setting(settings, "exchange_token_url", secure_url)
         self._client = TokenClient(issuer.client, id, secret, TIMEOUT)
-        self._issued = LruCache[Key, tuple[str, float]]()
-        self._pending: dict[Key, asyncio.Task[str]] = {}
+        self._cache = LruCache[_CacheKey, tuple[str, float]]()
+        self._pending: dict[_CacheKey, asyncio.Task[str]] = {}
 
     async def token(self, api: str, subject: str) -> str:
-        """Raises ToolError."""
-        if (issued := self._issued.get(key := (api, subject))) and time.time() < issued[1]:
+        """Return an API's token for a subject token, from the cache or a new exchange. Raises ToolError."""
+        if (issued := self._cache.get(key := (api, subject))) and time.time() < issued[1]:
             return issued[0]
         if api not in self.targets:
             raise ToolError("The API was not called, as this process is not set up to exchange tokens for it.")
         if key not in self._pending:
-            self._pending[key] = asyncio.create_task(self._obtain(api, subject))
+            self._pending[key] = asyncio.create_task(self._exchange(api, subject))
         return await asyncio.shield(self._pending[key])
 
-    def issued(self, api: str, subject: str) -> str | None:
-        """Give the token last obtained for a caller, to be masked."""
-        return issued[0] if (issued := self._issued.get((api, subject))) else None
+    def cached_token(self, api: str, subject: str) -> str | None:
+        """Return the cached token, even if it has expired, so that it can be masked."""
+        return issued[0] if (issued := self._cache.get((api, subject))) else None
 
-    def forget(self, api: str, subject: str) -> None:
-        self._issued.pop((api, subject), None)
+    def invalidate(self, api: str, subject: str) -> None:
+        """Remove a token from the cache."""
+        self._cache.pop((api, subject), None)
 
-    async def _obtain(self, api: str, subject: str) -> str:
+    async def _exchange(self, api: str, subject: str) -> str:
         started = time.time()
         form = {
             "grant_type": _GRANT,
@@ -73,32 +78,32 @@ class TokenExchange:
         }
         try:
             url = self._url or await self._issuer.endpoint("token_endpoint")
-            grant = _granted(await self._client.post(url, form | self.targets[api]))
+            grant = _parse_token_response(await self._client.post(url, form | self.targets[api]))
             token = _access_token(grant, subject)
-        except TransportError as fault:
-            log.warning("A token exchange failed: %s", cause := cause_of(fault))
+        except TransportError as error:
+            log.warning("A token exchange failed: %s", cause := describe_error(error))
             raise ToolError(
                 f"The API was not called, as the authorization server gave no token for it in exchange for yours:"
                 f" {cause}. Sign in again; if that does not help, the operator can check the MCP_EXCHANGE_ variables."
             ) from None
         finally:
             del self._pending[api, subject]
-        seconds = lifetime(grant, _UNSTATED_LIFETIME)
-        self._issued.keep((api, subject), (token, started + seconds - renewal_margin(seconds)))
+        seconds = token_lifetime(grant, _DEFAULT_LIFETIME)
+        self._cache.put((api, subject), (token, started + seconds - renewal_margin(seconds)))
         return token
 
 
-def _targets(server: Server, environ: Mapping[str, str]) -> dict[str, dict[str, str]]:
+def _read_targets(server: Server, environ: Mapping[str, str]) -> dict[str, dict[str, str]]:
     targets: dict[str, dict[str, str]] = {}
     for parameter, variable in EXCHANGE_TARGETS.items():
-        for api, name in by_api(variable, server, environ).items():
+        for api, name in variables_by_api(variable, server, environ).items():
             targets.setdefault(api, {})[parameter] = environ[name].strip()
     return targets
 
 
-def _granted(response: RawReply) -> JsonObject:
+def _parse_token_response(response: RawReply) -> JsonObject:
     if response.status == 200:
-        return json_object(response.body)
+        return parse_json_object(response.body)
     # The code alone is passed on, as the rest of the reply may quote a token.
     code = _ERROR_CODE.search(response.body)
     raise TransportError(f"it answered {response.status} {code[1].decode() if code else 'with no error code'}")

@@ -1,1 +1,1 @@
-"""What clients learn about the tools, and the checks on their arguments."""
+"""The tool catalog: tool definitions for tools/list, and search for large APIs."""

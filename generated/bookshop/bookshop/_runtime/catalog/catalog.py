@@ -1,4 +1,4 @@
-"""The tools that a caller sees: all of them, or four that search and call the rest."""
+"""Lists a server's tools for a caller, and routes calls to the gateway tools that search and call the rest."""
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache
@@ -12,11 +12,11 @@ from ..content import ToolResult, data_result
 from ..declarations import JsonObject, Server, Tool
 from ..errors import ToolError
 from ..schemas.validation import Validators
-from ..schemas.walk import mirrored
+from ..schemas.walk import mirrored_arguments
 from ..settings import Settings
-from ..text import clip, clip_json, nearest, series
+from ..text import clip, clip_json, close_matches, join_truncated
 from . import gateway
-from .definition import DESCRIBE, EVERYTHING, Describer
+from .definition import DESCRIBE, DESCRIBE_ALL, Describer
 from .gateway import CALL_READ, CALL_WRITE, DESCRIBE_TOOL, GATEWAY, SEARCH
 
 if TYPE_CHECKING:
@@ -24,20 +24,23 @@ if TYPE_CHECKING:
 
 Kind: TypeAlias = Literal["full", "search"]
 Routed: TypeAlias = ToolResult | tuple[Tool, JsonObject]
+"""A finished result, or the tool to run with its arguments."""
 
-MOST_LISTED = 100
+_MAX_LISTED = 100
 _MAX_GATEWAY_ARGUMENTS = 100
-_LISTINGS_KEPT = 32
-_AREAS_LISTED, _AREAS_ON_REQUEST = 700, 6000
+_LISTING_CACHE_SIZE = 32
+_AREA_BYTES_IN_LISTING, _AREA_BYTES_IN_RESULT = 700, 6000
 
 
 def catalog_kind(server: Server, choice: str | None = None) -> Kind:
-    """`choice` is MCP_CATALOG's value, which overrides the server's own."""
+    """Choose between the full and the search catalog. `choice`, from MCP_CATALOG, overrides the server's setting."""
     choice = choice or server.catalog
-    return "search" if choice == "search" or (choice == "auto" and len(server.tools) > MOST_LISTED) else "full"
+    return "search" if choice == "search" or (choice == "auto" and len(server.tools) > _MAX_LISTED) else "full"
 
 
 class Catalog:
+    """A server's tools, filtered by each caller's scopes."""
+
     def __init__(self, server: Server, settings: Settings) -> None:
         self.kind = catalog_kind(server, settings.catalog)
         self.tools = {tool.name: tool for tool in sorted(server.tools, key=lambda tool: tool.name)}
@@ -45,47 +48,52 @@ class Catalog:
         self._scopes = frozenset(scope for tool in server.tools for scope in tool.scopes)
         self._describer = Describer(server.definitions)
         self._validators = Validators({})
-        self._listing = lru_cache(_LISTINGS_KEPT)(self._serialize)
+        self._listing = lru_cache(_LISTING_CACHE_SIZE)(self._serialize)
 
     @property
     def scoped(self) -> bool:
-        """Whether the list depends on the caller."""
+        """Whether the tool list depends on the caller's scopes."""
         return bool(self._scopes)
 
     def listing(self, caller: Caller, modern: bool) -> Raw:
-        """The JSON array for tools/list."""
+        """Return the serialized array for tools/list. `modern` is false for protocol versions before 2026."""
         return self._listing(self._scopes if caller.scopes is None else self._scopes & caller.scopes, modern)
 
     def route(self, name: str, arguments: JsonObject, caller: Caller) -> Routed | None:
-        """The catalog's own answer to a call, or the call that it stands for, or None if it is an ordinary one.
+        """Handle a call to a gateway tool, or one with the describe argument. Return None for any other call.
 
-        The scopes of a tool that is returned have yet to be checked.
+        If a tool is returned, its scopes have not been checked yet.
         """
         if self.kind == "search" and name in GATEWAY:
-            return self._gateway(name, arguments, caller)
+            return self._route_gateway_call(name, arguments, caller)
         return (
-            self._unwrap(self.tools[name], arguments, caller) if DESCRIBE in arguments and name in self.tools else None
+            self._route_describe(self.tools[name], arguments, caller)
+            if DESCRIBE in arguments and name in self.tools
+            else None
         )
 
     def search(self, query: str, limit: int, caller: Caller) -> list[Tool]:
-        return self._search.find(query, limit, lambda tool: caller.may(tool.scopes))
+        """Return the best matches for a query among the tools that the caller may use."""
+        return self._search.find(query, limit, lambda tool: caller.has_scopes(tool.scopes))
 
-    def entry(self, tool: Tool) -> JsonObject:
-        """The tool as a search result shows it."""
+    def search_entry(self, tool: Tool) -> JsonObject:
+        """Format a tool as a search result."""
         return {
             "name": tool.name,
             "summary": gateway.summary(tool),
             "signature": gateway.signature(tool, self._server.definitions),
-            "call": tool.name if _runs_only_directly(tool) else gateway.call_tool_for(tool),
+            "call": tool.name if _requires_direct_call(tool) else gateway.call_tool_for(tool),
         }
 
-    def unknown(self, name: str, caller: Caller) -> str:
-        """What to tell a caller who names a tool that is not there."""
-        # Comparing spellings is slow, so in a large catalog only the names that share a word are compared.
+    def unknown_tool_message(self, name: str, caller: Caller) -> str:
+        """Build the error message for an unknown tool name, with suggestions."""
+        # Fuzzy matching is slow, so in a large catalog only the names that share a word are compared.
         tools = (
-            self._visible(caller.may) if self.kind == "full" else [*GATEWAY.values(), *self.search(name, 30, caller)]
+            self._visible_tools(caller.has_scopes)
+            if self.kind == "full"
+            else [*GATEWAY.values(), *self.search(name, 30, caller)]
         )
-        close = nearest(name, (tool.name for tool in tools), 3)
+        close = close_matches(name, (tool.name for tool in tools), 3)
         advice = f" Did you mean {' or '.join(close)}?" if close else ""
         return f"Unknown tool {clip_json(name)}.{advice}" + (f" {SEARCH} finds tools." if self.kind == "search" else "")
 
@@ -95,66 +103,72 @@ class Catalog:
 
         return Search(self.tools.values())
 
-    def _visible(self, may: Callable[[tuple[str, ...]], bool]) -> list[Tool]:
-        return [tool for tool in self.tools.values() if may(tool.scopes)]
+    def _visible_tools(self, has_scopes: Callable[[tuple[str, ...]], bool]) -> list[Tool]:
+        return [tool for tool in self.tools.values() if has_scopes(tool.scopes)]
 
     def _serialize(self, scopes: frozenset[str], modern: bool) -> Raw:
-        tools = self._visible(scopes.issuperset)
+        tools = self._visible_tools(scopes.issuperset)
         if self.kind == "search":
-            kept = {tool.name: tool for tool in tools if tool.pinned or mirrored(tool)}
-            listed = kept | GATEWAY | {SEARCH: self._search_tool(tools)}
+            pinned = {tool.name: tool for tool in tools if tool.pinned or mirrored_arguments(tool)}
+            listed = pinned | GATEWAY | {SEARCH: self._search_tool(tools)}
             tools = [listed[name] for name in sorted(listed)]
-        return Raw(msgspec.json.encode([self._describer.lean(tool, modern) for tool in tools]))
+        return Raw(msgspec.json.encode([self._describer.lean_definition(tool, modern) for tool in tools]))
 
     def _search_tool(self, visible: list[Tool]) -> Tool:
-        areas = gateway.areas(visible, _AREAS_LISTED)
+        """Return the search tool, with the API's size and areas added to its description."""
+        areas = gateway.areas(visible, _AREA_BYTES_IN_LISTING)
         about = f"{clip(self._server.title or self._server.name, 60)} has {len(visible)} tools"
         description = f"{GATEWAY[SEARCH].description} {about}{f', in these areas: {areas}' if areas else ''}."
         return msgspec.structs.replace(GATEWAY[SEARCH], description=description)
 
-    def _gateway(self, name: str, arguments: JsonObject, caller: Caller) -> Routed:
+    def _route_gateway_call(self, name: str, arguments: JsonObject, caller: Caller) -> Routed:
         if len(arguments) > _MAX_GATEWAY_ARGUMENTS:
             raise ToolError(f"{name} takes only {', '.join(GATEWAY[name].input['properties'])}.")
         arguments = {key: value for key, value in arguments.items() if value is not None}
-        # The tool's own validation looks inside its arguments, which may be large.
+        # The nested arguments may be large, and the target tool validates them anyway.
         shallow: JsonObject = {key: {} if isinstance(value, dict) else value for key, value in arguments.items()}
         self._validators.check(GATEWAY[name], shallow)
         if name == SEARCH:
-            return self._found(arguments["query"], int(arguments.get("limit", gateway.USUAL_RESULTS)), caller)
+            return self._search_result(arguments["query"], int(arguments.get("limit", gateway.DEFAULT_RESULTS)), caller)
         tool = self.tools.get(arguments["name"])
-        if tool is None or (name == DESCRIBE_TOOL and not caller.may(tool.scopes)):
-            raise ToolError(self.unknown(arguments["name"], caller))
+        if tool is None or (name == DESCRIBE_TOOL and not caller.has_scopes(tool.scopes)):
+            raise ToolError(self.unknown_tool_message(arguments["name"], caller))
         if name == DESCRIBE_TOOL:
-            return data_result(self._describer.whole(tool))
-        if caller.may(tool.scopes):
-            if _runs_only_directly(tool):
+            return data_result(self._describer.full_definition(tool))
+        if caller.has_scopes(tool.scopes):
+            if _requires_direct_call(tool):
                 raise ToolError(f"{tool.name} sends an argument as a header too. Call it directly, by its own name.")
             if name == CALL_READ and not tool.hints.read_only:
                 raise ToolError(f"{tool.name} is not read-only, so it did not run. Use {CALL_WRITE}.")
-        return self._unwrap(tool, arguments.get("arguments", {}), caller)
+        return self._route_describe(tool, arguments.get("arguments", {}), caller)
 
-    def _found(self, query: str, limit: int, caller: Caller) -> ToolResult:
-        tools = [self.entry(tool) for tool in self.search(query, min(limit, gateway.MOST_RESULTS), caller)]
+    def _search_result(self, query: str, limit: int, caller: Caller) -> ToolResult:
+        tools = [self.search_entry(tool) for tool in self.search(query, min(limit, gateway.MAX_RESULTS), caller)]
         if tools:
             return data_result({"tools": tools})
-        areas = gateway.areas(self._visible(caller.may), _AREAS_ON_REQUEST)
+        areas = gateway.areas(self._visible_tools(caller.has_scopes), _AREA_BYTES_IN_RESULT)
         return data_result({"tools": [], "hint": f"Try other words{f', such as an area: {areas}' if areas else ''}."})
 
-    def _unwrap(self, tool: Tool, arguments: JsonObject, caller: Caller) -> Routed:
-        """Answers `_describe`, or takes out an empty one, which hosts that fill in every argument send."""
+    def _route_describe(self, tool: Tool, arguments: JsonObject, caller: Caller) -> Routed:
+        """Answer the describe argument, or drop it if it is empty: some hosts fill in every argument."""
         names = tool.input.get("properties", {})
-        if DESCRIBE not in arguments or DESCRIBE in names or tool.exact_input or not caller.may(tool.scopes):
+        if DESCRIBE not in arguments or DESCRIBE in names or tool.exact_input or not caller.has_scopes(tool.scopes):
             return tool, arguments
         wanted = arguments[DESCRIBE]
         if wanted in (None, ""):
             return tool, {key: value for key, value in arguments.items() if key != DESCRIBE}
-        if wanted == EVERYTHING:
-            return data_result(self._describer.whole(tool))
+        if wanted == DESCRIBE_ALL:
+            return data_result(self._describer.full_definition(tool))
         if not isinstance(wanted, str) or wanted not in names:
-            raise ToolError(f"{DESCRIBE} must be one of {series([EVERYTHING, *names], 500)}, not {clip_json(wanted)}.")
+            raise ToolError(
+                f"{DESCRIBE} must be one of {join_truncated([DESCRIBE_ALL, *names], 500)}, not {clip_json(wanted)}."
+            )
         return data_result(self._describer.argument(tool, wanted))
 
 
-def _runs_only_directly(tool: Tool) -> bool:
-    """A gateway call has no Mcp-Param headers. A tool whose name the gateway has taken has no other way in, though."""
-    return tool.name not in GATEWAY and bool(mirrored(tool))
+def _requires_direct_call(tool: Tool) -> bool:
+    """Tell whether a tool needs Mcp-Param headers, which a call through the gateway lacks.
+
+    A tool with the name of a gateway tool is exempt, because it cannot be called directly.
+    """
+    return tool.name not in GATEWAY and bool(mirrored_arguments(tool))

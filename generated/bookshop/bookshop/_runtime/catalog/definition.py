@@ -1,4 +1,4 @@
-"""A tool as MCP describes it: lean for a list, or whole."""
+"""Builds MCP tool definitions: complete, or shortened to a size limit for tools/list."""
 
 from collections.abc import Iterator
 from heapq import heappop, heappush
@@ -7,35 +7,87 @@ from ..declarations import Hints, Json, JsonObject, Operation, Schema, Tool
 from ..paging.page_arguments import PAGE, PAGE_SCHEMA, lists_page_token
 from ..results.selection import SELECT, SELECT_SCHEMA
 from ..schemas.outline import description, outlines
-from ..schemas.walk import MIRROR, Definitions, children, references, standalone, with_children
+from ..schemas.walk import HEADER_KEYWORD, Definitions, bundle_definitions, children, references, with_children
 from ..text import json_size
 
-SHORTENED = "[shortened]"
+_SHORTENED = "[shortened]"
 
-DETAIL_BUDGET = 5000
-"""Bytes for all that lies below a tool's top-level arguments."""
+_DETAIL_BUDGET = 5000
+"""The bytes allowed for all schemas nested below a tool's top-level arguments."""
 
-_NOISE = frozenset({"$comment", "discriminator", "externalDocs", "xml"})
+_DROPPED_KEYWORDS = frozenset({"$comment", "discriminator", "externalDocs", "xml"})
 _ROOT_ESSENTIALS = ("type", "required", "description")
-_LONGEST_EXAMPLES = 120
-_REQUIRED_FIRST = 4
+_MAX_EXAMPLE_BYTES = 120
+_REQUIRED_PRIORITY = 4
+"""The factor by which a required argument is preferred when detail is added."""
 
-LARGEST_TOOL = 16_000
+_MAX_TOOL_BYTES = 16_000
 DESCRIBE = "_describe"
-"""The argument that asks for what a lean definition left out. Unlike describe_tool, it is there in both catalogs."""
-EVERYTHING = "*"
+"""The argument that asks for what a shortened definition omits. Unlike describe_tool, both catalogs have it."""
+DESCRIBE_ALL = "*"
 
 _DESCRIBE_SCHEMA = {
     "type": "string",
-    "description": f"Name a {SHORTENED} argument, or {EVERYTHING}, to get its whole schema. The tool will not run.",
+    "description": f"Name a {_SHORTENED} argument, or {DESCRIBE_ALL}, to get its whole schema. The tool will not run.",
 }
 _DESCRIBE_BYTES = json_size({DESCRIBE: _DESCRIBE_SCHEMA})
-_DESCRIPTION_ALWAYS_KEPT = 1000
+_MIN_DESCRIPTION_BYTES = 1000
 
 
-def tidy(schema: Schema) -> Schema:
-    """The schema without what neither constrains a value nor tells a caller anything."""
-    result = with_children({key: value for key, value in schema.items() if not _is_noise(key, value)}, tidy)
+class Describer:
+    """A builder of tool definitions for one server, which caches the work on shared schemas."""
+
+    def __init__(self, definitions: Definitions) -> None:
+        self._definitions = definitions
+        self._cleaned = _CleanDefinitions(definitions)
+
+    def full_definition(self, tool: Tool) -> JsonObject:
+        """Return a tool's complete definition."""
+        schema = _input_schema(tool)
+        return self._build(
+            tool, bundle_definitions(schema, self._definitions if tool.exact_input else self._cleaned), True
+        )
+
+    def lean_definition(self, tool: Tool, modern: bool) -> JsonObject:
+        """Return a tool's definition for tools/list, shortened if it is too large."""
+        if tool.exact_input or DESCRIBE in tool.input.get("properties", {}):
+            return self._build(tool, self.full_definition(tool)["inputSchema"], modern)
+        schema, result = _input_schema(tool), self._build(tool, {}, modern)
+        # An output schema is opt-in and clients validate against it, so it does not count toward the limit.
+        limit = _MAX_TOOL_BYTES - _DESCRIBE_BYTES - json_size(result | {"outputSchema": {}})
+        short = _shorten(schema, self._cleaned, limit)
+        schema = short or bundle_definitions(schema, self._cleaned)
+        text = _truncate(result.get("description", ""), json_size(schema) - limit)
+        if short or text:
+            schema = _with_argument(schema, DESCRIBE, _DESCRIBE_SCHEMA)
+        return result | {"inputSchema": schema} | ({"description": text} if text else {})
+
+    def argument(self, tool: Tool, name: str) -> Schema:
+        """Return the complete schema of one argument."""
+        schema = _input_schema(tool)
+        return bundle_definitions(schema["properties"][name], self._cleaned.for_schema(schema))
+
+    def _build(self, tool: Tool, schema: Schema, modern: bool) -> JsonObject:
+        result = {
+            "name": tool.name,
+            "title": tool.title,
+            "description": _description(tool),
+            "inputSchema": schema,
+            "outputSchema": self._output_schema(tool, modern),
+            "annotations": _annotations(tool.hints),
+        }
+        return {key: value for key, value in result.items() if value not in ("", None)}
+
+    def _output_schema(self, tool: Tool, modern: bool) -> Schema | None:
+        # Before 2026, structured content is always an object.
+        if tool.output is None or not (modern or tool.output.get("type") == "object"):
+            return None
+        return bundle_definitions(_clean(tool.output), self._cleaned)
+
+
+def _clean(schema: Schema) -> Schema:
+    """Remove the keywords that neither constrain a value nor help a caller."""
+    result = with_children({key: value for key, value in schema.items() if not _is_dropped(key, value)}, _clean)
     if "description" in result:
         result.pop("title", None)
     if "properties" in result:
@@ -44,205 +96,165 @@ def tidy(schema: Schema) -> Schema:
     return result
 
 
-def _is_noise(keyword: str, value: Json) -> bool:
+def _is_dropped(keyword: str, value: Json) -> bool:
     if keyword in ("example", "examples"):
-        return json_size(value) > _LONGEST_EXAMPLES
-    return keyword in _NOISE or (keyword.startswith("x-") and keyword != MIRROR)
+        return json_size(value) > _MAX_EXAMPLE_BYTES
+    return keyword in _DROPPED_KEYWORDS or (keyword.startswith("x-") and keyword != HEADER_KEYWORD)
 
 
 def _as_object(schema: Json) -> Json:
+    """Convert a boolean schema to the equivalent object."""
     return {} if schema is True else {"not": {}} if schema is False else schema
 
 
-class TidyDefinitions(Definitions):
-    """A server's definitions, each tidied once, on first use."""
+class _CleanDefinitions(Definitions):
+    """A server's shared definitions, each cleaned on first use."""
 
     def __init__(self, definitions: Definitions) -> None:
-        self._whole = definitions
-        self._tidied: dict[str, Schema] = {}
+        self._original = definitions
+        self._cache: dict[str, Schema] = {}
 
     def __getitem__(self, name: str) -> Schema:
-        if name not in self._tidied:
-            self._tidied[name] = tidy(_as_object(self._whole[name]))
-        return self._tidied[name]
+        if name not in self._cache:
+            self._cache[name] = _clean(_as_object(self._original[name]))
+        return self._cache[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._whole)
+        return iter(self._original)
 
     def __len__(self) -> int:
-        return len(self._whole)
+        return len(self._original)
 
-    def under(self, schema: Schema) -> Definitions:
-        """With a tidy schema's own definitions, which come first."""
+    def for_schema(self, schema: Schema) -> Definitions:
+        """Return these definitions merged with a cleaned schema's own `$defs`, which take precedence."""
         return {**self, **schema["$defs"]} if "$defs" in schema else self
 
 
-def shortened(schema: Schema, shared: TidyDefinitions, limit: int) -> Schema | None:
-    """A tidy input schema cut to `limit` bytes where its top-level arguments allow, or None if it needs no cutting."""
-    definitions = shared.under(schema)
+def _shorten(schema: Schema, shared: _CleanDefinitions, limit: int) -> Schema | None:
+    """Shorten a cleaned input schema to `limit` bytes, if its top-level arguments fit. Return None if unchanged."""
+    definitions = shared.for_schema(schema)
     root = {key: value for key, value in schema.items() if key not in ("$defs", "properties")}
     arguments: dict[str, Schema] = schema.get("properties", {})
-    if _cost({**root, "properties": arguments}, definitions, min(limit, DETAIL_BUDGET)) is not None:
+    if _total_size({**root, "properties": arguments}, definitions, min(limit, _DETAIL_BUDGET)) is not None:
         return None
-    whole_root = _cost(root, definitions, DETAIL_BUDGET // 2) is not None
-    root = root if whole_root else _essentials(root)
-    draft = _Draft(root, arguments, definitions, barest=False)
-    if json_size(draft.schema()) > limit:
-        barest = _Draft(root, arguments, definitions, barest=True)
-        # Where even names, types and descriptions pass the limit, the constraints may as well stay.
-        draft = barest if json_size(barest.schema()) <= limit else draft
-    draft.grow(limit)
-    return None if whole_root and draft.is_whole else draft.schema()
+    root_fits = _total_size(root, definitions, _DETAIL_BUDGET // 2) is not None
+    root = root if root_fits else _shorten_root(root)
+    shortener = _Shortener(root, arguments, definitions, minimal=False)
+    if json_size(shortener.schema()) > limit:
+        smallest = _Shortener(root, arguments, definitions, minimal=True)
+        # If names, types and descriptions alone exceed the limit, dropping the constraints does not help.
+        shortener = smallest if json_size(smallest.schema()) <= limit else shortener
+    shortener.expand(limit)
+    return None if root_fits and shortener.is_complete else shortener.schema()
 
 
-def _essentials(root: Schema) -> Schema:
+def _shorten_root(root: Schema) -> Schema:
     kept = {key: root[key] for key in _ROOT_ESSENTIALS if key in root}
-    return kept | {"description": f"{kept.get('description', '')} Rules across arguments: {SHORTENED}".strip()}
+    return kept | {"description": f"{kept.get('description', '')} Rules across arguments: {_SHORTENED}".strip()}
 
 
-def _cost(schema: Schema, definitions: Definitions, most: int, paid: set[str] | None = None) -> int | None:
-    """Bytes of the schema and of the unpaid definitions that it reaches, or None if they are more than `most`."""
-    cost = json_size(schema)
-    for name in references(schema, definitions, paid or set()) if cost <= most else ():
-        cost += len(name) + len('"":,') + json_size(definitions[name])
-        if cost > most:
+def _total_size(
+    schema: Schema, definitions: Definitions, max_bytes: int, counted: set[str] | None = None
+) -> int | None:
+    """Return the bytes of a schema plus its referenced definitions not in `counted`, or None above `max_bytes`."""
+    size = json_size(schema)
+    for name in references(schema, definitions, counted or set()) if size <= max_bytes else ():
+        size += len(name) + len('"":,') + json_size(definitions[name])
+        if size > max_bytes:
             break
-    return cost if cost <= most else None
+    return size if size <= max_bytes else None
 
 
-class _Draft:
-    """Every argument starts at its least outline. The cheapest step to more detail is taken until none fits."""
+class _Shortener:
+    """A greedy fit to a size limit: each argument starts at its smallest outline, and the cheapest one grows next."""
 
-    def __init__(self, root: Schema, arguments: dict[str, Schema], definitions: Definitions, *, barest: bool) -> None:
+    def __init__(self, root: Schema, arguments: dict[str, Schema], definitions: Definitions, *, minimal: bool) -> None:
         self._root = root
-        self._whole = arguments
+        self._original = arguments
         self._definitions = definitions
-        self._paid = set(references(root, definitions))
-        self._steps = {name: self._outlines(each, barest) for name, each in arguments.items()}
+        self._counted = set(references(root, definitions))
+        self._steps = {name: self._outlines(each, minimal) for name, each in arguments.items()}
         self._chosen = {name: next(steps) for name, steps in self._steps.items()}
 
     @property
-    def is_whole(self) -> bool:
-        return self._chosen == self._whole
+    def is_complete(self) -> bool:
+        return self._chosen == self._original
 
     def schema(self) -> Schema:
-        return standalone({**self._root, "properties": self._chosen}, self._definitions)
+        return bundle_definitions({**self._root, "properties": self._chosen}, self._definitions)
 
-    def grow(self, limit: int) -> None:
-        room = min(DETAIL_BUDGET, limit - json_size(self.schema()) - len(',"$defs":{}'))
-        offers: list[tuple[float, str, Schema]] = []
+    def expand(self, limit: int) -> None:
+        """Add detail to the arguments until no more fits in `limit` bytes."""
+        remaining = min(_DETAIL_BUDGET, limit - json_size(self.schema()) - len(',"$defs":{}'))
+        queue: list[tuple[float, str, Schema]] = []
         for name in self._chosen:
-            self._offer(name, offers, room)
-        while offers:
-            _, name, step = heappop(offers)
-            if (price := self._price(name, step, room)) is not None:
-                room -= price
+            self._enqueue(name, queue, remaining)
+        while queue:
+            _, name, step = heappop(queue)
+            if (cost := self._added_bytes(name, step, remaining)) is not None:
+                remaining -= cost
                 self._chosen[name] = step
-                self._paid.update(references(step, self._definitions))
-                self._offer(name, offers, room)
+                self._counted.update(references(step, self._definitions))
+                self._enqueue(name, queue, remaining)
 
-    def _offer(self, name: str, offers: list[tuple[float, str, Schema]], room: int) -> None:
-        """Queues the argument's next outline, or its whole schema if that costs no more."""
-        if self._chosen[name] is self._whole[name]:
+    def _enqueue(self, name: str, queue: list[tuple[float, str, Schema]], remaining: int) -> None:
+        """Queue the argument's next outline, or its complete schema if that is no larger."""
+        if self._chosen[name] is self._original[name]:
             return
-        steps = (self._whole[name], next(self._steps[name], None))
-        priced = [
-            (price, step) for step in steps if step is not None and (price := self._price(name, step, room)) is not None
+        steps = (self._original[name], next(self._steps[name], None))
+        candidates = [
+            (cost, step)
+            for step in steps
+            if step is not None and (cost := self._added_bytes(name, step, remaining)) is not None
         ]
-        if priced:
-            price, step = min(priced, key=lambda offer: offer[0])
-            heappush(offers, (price / (_REQUIRED_FIRST if name in self._root.get("required", ()) else 1), name, step))
+        if candidates:
+            cost, step = min(candidates, key=lambda pair: pair[0])
+            heappush(queue, (cost / (_REQUIRED_PRIORITY if name in self._root.get("required", ()) else 1), name, step))
 
-    def _price(self, name: str, step: Schema, room: int) -> int | None:
+    def _added_bytes(self, name: str, step: Schema, remaining: int) -> int | None:
         before = json_size(self._chosen[name])
-        cost = _cost(step, self._definitions, before + max(room, 0), self._paid)
-        return None if cost is None else cost - before
+        size = _total_size(step, self._definitions, before + max(remaining, 0), self._counted)
+        return None if size is None else size - before
 
-    def _outlines(self, schema: Schema, barest: bool) -> Iterator[Schema]:
-        if _has_mirror(schema) or (_is_flat(schema) and not barest):
+    def _outlines(self, schema: Schema, minimal: bool) -> Iterator[Schema]:
+        """Yield an argument's candidate schemas, smallest first. With `minimal`, the first has no constraints."""
+        if _has_mirror(schema) or (_is_flat(schema) and not minimal):
             yield schema
             return
         text = description(schema, self._definitions)
-        for index, outline in enumerate(outlines(schema, self._definitions, DETAIL_BUDGET)):
-            if barest and not index:
-                bare = _marked({"type": outline["type"]} if "type" in outline else {}, text)
+        for index, outline in enumerate(outlines(schema, self._definitions, _DETAIL_BUDGET)):
+            if minimal and not index:
+                bare = _mark_shortened({"type": outline["type"]} if "type" in outline else {}, text)
                 yield min(schema, bare, key=json_size) if _is_flat(schema) else bare
-            yield _marked(outline, text)
+            yield _mark_shortened(outline, text)
 
 
-def _marked(outline: Schema, text: str) -> Schema:
-    return outline | {"description": " ".join(filter(None, (text, outline.get("description"), SHORTENED)))}
+def _mark_shortened(outline: Schema, text: str) -> Schema:
+    return outline | {"description": " ".join(filter(None, (text, outline.get("description"), _SHORTENED)))}
 
 
 def _is_flat(schema: Schema) -> bool:
-    """Whether an outline would be no shorter."""
+    """Tell whether a schema is so simple that an outline would be no shorter."""
     if "$ref" in schema or "properties" in schema or len(schema.get("enum", ())) > 20:
         return False
     return all(_is_flat(each) and "description" not in each for each in children(schema))
 
 
 def _has_mirror(schema: Schema) -> bool:
-    """Clients learn from the schema which headers to send."""
-    return MIRROR in schema or any(map(_has_mirror, schema.get("properties", {}).values()))
-
-
-class Describer:
-    """Describes the tools of one server, sharing the work on their common definitions."""
-
-    def __init__(self, definitions: Definitions) -> None:
-        self._definitions = definitions
-        self._tidy = TidyDefinitions(definitions)
-
-    def whole(self, tool: Tool) -> JsonObject:
-        schema = _input(tool)
-        return self._around(tool, standalone(schema, self._definitions if tool.exact_input else self._tidy), True)
-
-    def lean(self, tool: Tool, modern: bool) -> JsonObject:
-        if tool.exact_input or DESCRIBE in tool.input.get("properties", {}):
-            return self._around(tool, self.whole(tool)["inputSchema"], modern)
-        schema, result = _input(tool), self._around(tool, {}, modern)
-        # An output schema is opted into, and clients validate against it, so it takes nothing from the budget.
-        limit = LARGEST_TOOL - _DESCRIBE_BYTES - json_size(result | {"outputSchema": {}})
-        short = shortened(schema, self._tidy, limit)
-        schema = short or standalone(schema, self._tidy)
-        text = _cut(result.get("description", ""), json_size(schema) - limit)
-        if short or text:
-            schema = _with_argument(schema, DESCRIBE, _DESCRIBE_SCHEMA)
-        return result | {"inputSchema": schema} | ({"description": text} if text else {})
-
-    def argument(self, tool: Tool, name: str) -> Schema:
-        """One argument's whole schema."""
-        schema = _input(tool)
-        return standalone(schema["properties"][name], self._tidy.under(schema))
-
-    def _around(self, tool: Tool, schema: Schema, modern: bool) -> JsonObject:
-        result = {
-            "name": tool.name,
-            "title": tool.title,
-            "description": _description(tool),
-            "inputSchema": schema,
-            "outputSchema": self._output(tool, modern),
-            "annotations": _annotations(tool.hints),
-        }
-        return {key: value for key, value in result.items() if value not in ("", None)}
-
-    def _output(self, tool: Tool, modern: bool) -> Schema | None:
-        # Before 2026, structured content is always an object.
-        if tool.output is None or not (modern or tool.output.get("type") == "object"):
-            return None
-        return standalone(tidy(tool.output), self._tidy)
+    """Tell whether a schema has `x-mcp-header`, which must survive because it tells clients which headers to send."""
+    return HEADER_KEYWORD in schema or any(map(_has_mirror, schema.get("properties", {}).values()))
 
 
 def _description(tool: Tool) -> str:
-    unsaid = tool.deprecated and "deprecated" not in tool.description[:200].lower()
-    return f"Deprecated. {tool.description}".strip() if unsaid else tool.description
+    needs_prefix = tool.deprecated and "deprecated" not in tool.description[:200].lower()
+    return f"Deprecated. {tool.description}".strip() if needs_prefix else tool.description
 
 
-def _cut(text: str, excess: int) -> str | None:
-    """The description less `excess` bytes, where there is an excess and the description is its cause."""
-    mark = f"… {SHORTENED}"
+def _truncate(text: str, excess: int) -> str | None:
+    """Cut `excess` bytes from a description. Return None if there is no excess, or too little text would remain."""
+    mark = f"… {_SHORTENED}"
     kept = json_size(text) - excess - json_size(mark)
-    if excess <= 0 or kept < _DESCRIPTION_ALWAYS_KEPT:
+    if excess <= 0 or kept < _MIN_DESCRIPTION_BYTES:
         return None
     while json_size(text) > kept:
         text = text[: len(text) * kept // json_size(text)]
@@ -250,7 +262,7 @@ def _cut(text: str, excess: int) -> str | None:
 
 
 def _annotations(hints: Hints) -> dict[str, bool]:
-    # The first two are given even at their defaults, as hosts decide by them whether to ask the user.
+    # The first two are sent even at their defaults, because hosts use them to decide whether to ask the user.
     annotations = {"readOnlyHint": hints.read_only, "destructiveHint": hints.destructive}
     if hints.idempotent:
         annotations["idempotentHint"] = True
@@ -259,10 +271,11 @@ def _annotations(hints: Hints) -> dict[str, bool]:
     return annotations
 
 
-def _input(tool: Tool) -> Schema:
+def _input_schema(tool: Tool) -> Schema:
+    """Return the input schema that clients see, with the arguments that the server adds."""
     if tool.exact_input:
         return tool.input
-    schema = tidy(tool.input)
+    schema = _clean(tool.input)
     if required := [name for name in schema.pop("required", ()) if name not in tool.ask]:
         schema["required"] = required
     if isinstance(tool, Operation) and lists_page_token(tool):
@@ -270,7 +283,7 @@ def _input(tool: Tool) -> Schema:
     if isinstance(tool, Operation) and tool.large_reply:
         schema = _with_argument(schema, SELECT, SELECT_SCHEMA)
     elif isinstance(tool, Operation) and tool.hints.read_only and schema.get("additionalProperties") is False:
-        # A reply that turns out large advises `_select`, which a host that validates must then let through.
+        # A reply that turns out large advises `_select`, so a host that validates arguments must allow it.
         del schema["additionalProperties"]
     return schema
 

@@ -1,15 +1,15 @@
-"""The four tools through which a client searches, reads about and calls all the others."""
+"""The gateway tools, through which a client searches, describes and calls all the other tools."""
 
 from collections import Counter
 from collections.abc import Iterable
 
 from ..declarations import Hints, Json, JsonObject, Operation, Schema, Tool
-from ..schemas.walk import Definitions, resolve
-from ..text import clip, first_sentence, series
+from ..schemas.walk import Definitions, included_schemas
+from ..text import clip, first_sentence, join_truncated
 
 SEARCH, DESCRIBE_TOOL, CALL_READ, CALL_WRITE = "search_tools", "describe_tool", "call_read_tool", "call_write_tool"
-USUAL_RESULTS = 10
-MOST_RESULTS = 50
+DEFAULT_RESULTS = 10
+MAX_RESULTS = 50
 
 _LOCAL_READ = Hints(read_only=True, idempotent=True, open_world=False)
 _NAME = {"type": "string", "description": f"A name from {SEARCH}."}
@@ -20,7 +20,8 @@ _ARGUMENTS = {
 }
 
 
-def _takes(properties: JsonObject) -> Schema:
+def _input_schema(properties: JsonObject) -> Schema:
+    """Build a closed object schema whose first property is required."""
     return {"type": "object", "properties": properties, "required": [*properties][:1], "additionalProperties": False}
 
 
@@ -31,28 +32,28 @@ GATEWAY = {
             name=CALL_READ,
             description=f"Run a read-only tool found with {SEARCH}.",
             hints=Hints(read_only=True, idempotent=True),
-            input=_takes({"name": _NAME, "arguments": _ARGUMENTS}),
+            input=_input_schema({"name": _NAME, "arguments": _ARGUMENTS}),
         ),
         Tool(
             name=CALL_WRITE,
             description=f"Run a tool found with {SEARCH} that creates, changes or deletes something.",
             hints=Hints(destructive=True),
-            input=_takes({"name": _NAME, "arguments": _ARGUMENTS}),
+            input=_input_schema({"name": _NAME, "arguments": _ARGUMENTS}),
         ),
         Tool(
             name=DESCRIBE_TOOL,
             description="Get a tool's whole description and input schema, where its signature is not enough.",
             hints=_LOCAL_READ,
-            input=_takes({"name": _NAME}),
+            input=_input_schema({"name": _NAME}),
         ),
         Tool(
             name=SEARCH,
             description="Find tools for a task. Gives the best matches, and the tools that find the ids they need.",
             hints=_LOCAL_READ,
-            input=_takes(
+            input=_input_schema(
                 {
                     "query": {"type": "string", "description": "The task in plain words. Empty lists the areas."},
-                    "limit": {"type": "integer", "minimum": 1, "default": USUAL_RESULTS},
+                    "limit": {"type": "integer", "minimum": 1, "default": DEFAULT_RESULTS},
                 }
             ),
         ),
@@ -61,14 +62,15 @@ GATEWAY = {
 
 
 def areas(tools: Iterable[Tool], length: int) -> str:
-    """The tools' groups, largest first, in about `length` bytes."""
+    """List the tools' areas, largest first, in about `length` bytes."""
     counts = Counter(clip(name, 40) for tool in tools if (name := area(tool)))
     names = sorted(counts, key=lambda name: (-counts[name], name))
-    widest = max((len(name.encode()) / len(name) for name in names), default=1)
-    return series(names, int(length / widest))
+    bytes_per_character = max((len(name.encode()) / len(name) for name in names), default=1)
+    return join_truncated(names, int(length / bytes_per_character))
 
 
 def area(tool: Tool) -> str:
+    """Return the name of a tool's group: its tag, or else the first meaningful segment of its path."""
     if tool.tag or not isinstance(tool, Operation):
         return tool.tag
     segments = (segment for segment in tool.path.partition("?")[0].split("/") if "{" not in segment)
@@ -76,25 +78,27 @@ def area(tool: Tool) -> str:
 
 
 def call_tool_for(tool: Tool) -> str:
+    """Return the name of the gateway tool that runs this tool."""
     return CALL_READ if tool.hints.read_only else CALL_WRITE
 
 
 def summary(tool: Tool) -> str:
+    """Summarize a tool in one line, from its title and the first sentence of its description."""
     title, sentence = clip(tool.title, 80).rstrip("."), first_sentence(tool.description, 160)
     text = sentence if title.lower() in sentence.lower() else f"{title}. {sentence}".strip()
     return f"Deprecated. {text}" if tool.deprecated else text
 
 
 def signature(tool: Tool, definitions: Definitions) -> str:
-    """Such as `(id: integer, state?: open|closed)`, with the required arguments first."""
+    """Format a tool's arguments, required ones first, as in `(id: integer, state?: open|closed)`."""
     arguments = tool.input.get("properties", {})
     required = [name for name in arguments if name in tool.input.get("required", ()) and name not in tool.ask]
-    needed = [f"{name}: {_type(arguments[name], definitions)}" for name in required]
-    optional = [f"{name}?: {_type(each, definitions)}" for name, each in arguments.items() if name not in required]
-    return f"({', '.join(filter(None, (series(needed, 600), series(optional, 200))))})"
+    needed = [f"{name}: {_type_name(arguments[name], definitions)}" for name in required]
+    optional = [f"{name}?: {_type_name(each, definitions)}" for name, each in arguments.items() if name not in required]
+    return f"({', '.join(filter(None, (join_truncated(needed, 600), join_truncated(optional, 200))))})"
 
 
-def _type(schema: Json, definitions: Definitions, depth: int = 3) -> str:
+def _type_name(schema: Json, definitions: Definitions, depth: int = 3) -> str:
     if not isinstance(schema, dict) or not depth:
         return "any"
     if 0 < len(schema.get("enum", ())) <= 8 and all(isinstance(each, str) for each in schema["enum"]):
@@ -102,9 +106,9 @@ def _type(schema: Json, definitions: Definitions, depth: int = 3) -> str:
     types = schema.get("type", [])
     types = [types] if isinstance(types, str) else types
     if not types:
-        members = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf") or [resolve(schema, definitions)]
-        types = [_type(each, definitions, depth - 1) for each in members]
+        members = schema.get("anyOf") or schema.get("oneOf") or included_schemas(schema, definitions) or [None]
+        types = [_type_name(each, definitions, depth - 1) for each in members]
     elif "array" in types:
-        item = _type(schema.get("items"), definitions, depth - 1)
+        item = _type_name(schema.get("items"), definitions, depth - 1)
         types = [f"({item})[]" if "|" in item else f"{item}[]"]
     return "|".join(dict.fromkeys(each for each in types if each != "null")) or "null"

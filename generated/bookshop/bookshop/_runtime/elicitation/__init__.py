@@ -1,1 +1,1 @@
-"""Asks the user, and resumes a call with the answer."""
+"""Asks the user questions, and resumes a call with the answers. `confirmation` confirms destructive calls."""

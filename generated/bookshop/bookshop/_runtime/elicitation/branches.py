@@ -27,32 +27,33 @@ from ..results.reply import UpstreamError
 from .volatile import leaves, possibly_generated
 
 Activity: TypeAlias = Literal["busy", "replay", "lock", "join"]
-"""What a branch waits for: anything of its own, the replay, a lock or semaphore, or other tasks."""
+"""What a branch is waiting for: its own work, the replay, a lock or semaphore, or other tasks."""
 
-_MOST_ARGUMENTS = 32
-_LONGEST_ARGUMENT = 200
+_MAX_ARGUMENTS = 32
+_MAX_ARGUMENT_LENGTH = 200
 
 current: ContextVar["Branch | None"] = ContextVar("branch", default=None)
+"""The branch of the running code."""
 within_step: ContextVar[bool] = ContextVar("within_step", default=False)
-"""The running code is part of a step, so no later round will run it."""
+"""Whether the running code is inside a step, so that no later round will run it."""
 
 
 class Step(Struct, omit_defaults=True):
-    """A call or a question. The field names are part of the store's format."""
+    """A journal entry for one call or question. The field names are part of the store's format."""
 
     name: str
     writes: bool
     position: str = ""
-    """Its branch's position. Empty in steps stored by 0.1.0, which have only `fingerprint` and `stage` to match by."""
+    """The position of its branch. Empty in steps stored by 0.1.0, which match by `fingerprint` and `stage`."""
     order: str = ""
     """The same position, with tasks named by their order."""
     inputs: Raw = Raw(b"null")
     fingerprint: str = ""
     """A digest of the inputs, for a question or a step stored by 0.1.0."""
     stage: int = 0
-    """How many answers its branch had received."""
+    """The number of answers that its branch had received."""
     state: str = ""
-    """A digest of `ctx.state`, if the handler had looked at it and it held anything."""
+    """A digest of `ctx.state`, if the handler had read it and it was not empty."""
     keys: tuple[str, ...] = ()
     """A question's keys in `Record.answers`."""
     round_started: float = 0
@@ -60,7 +61,7 @@ class Step(Struct, omit_defaults=True):
     """Seconds since the previous step of its branch."""
     duration: float = 0
     ended: tuple[int, int] = (0, 0)
-    """How many steps had begun by then, and how many had ended."""
+    """The numbers of steps that had started and that had ended when this one ended."""
     cancelled: bool = False
     value: Raw = Raw(b"null")
     binary: bool = False
@@ -73,24 +74,24 @@ class Step(Struct, omit_defaults=True):
 
     @property
     def size(self) -> int:
-        """Estimate the bytes that it takes in memory."""
+        """An estimate of the step's size in memory, in bytes."""
         return 500 + len(self.position) + len(self.inputs) + len(self.value) + len(self.error or "")
 
     async def outcome(self) -> Json:
-        """Give the recorded value, or raise the recorded error."""
+        """Return the recorded value, or raise the recorded error."""
         if self.error is not None:
             raise ToolError(self.error) if self.status is None else UpstreamError(self.error, self.status)
         return msgspec.json.decode(self.value, type=bytes) if self.binary else await handler_value(self.value)
 
 
 def writes_warning(steps: Iterable[Step]) -> str:
-    """Return a sentence for an error message, or nothing if no write can have gone through."""
+    """Return a sentence that lists the writes which may have succeeded, or "" if there are none."""
     names = dict.fromkeys(step.name for step in steps if step.may_have_written)
     return f" It had already called {', '.join(names)}; check the effect before calling again." if names else ""
 
 
 class Branch:
-    """One task of a handler, or one thread."""
+    """One asyncio task or thread of a handler, and its position in the journal."""
 
     def __init__(self, tree: "Tree", position: str, order: str, parent: "Branch | None" = None) -> None:
         self.tree = tree
@@ -101,14 +102,14 @@ class Branch:
         self.started: Counter[str] = Counter()
         """The tasks started from this position, by function, and by function and arguments."""
         self.waiting = 0
-        """How many of its calls are waiting for a match."""
+        """The number of its calls that are waiting to be matched to a recorded step."""
         self.since: float = parent.since if parent else time.monotonic()
-        """When its last step ended."""
+        """The monotonic time at which its last step ended."""
         self.answers: int = parent.answers if parent else 0
         self.diverged: bool = parent.diverged if parent else False
-        """Its history may differ from the recorded one, so recorded answers do not hold for it."""
+        """Whether its history may differ from the recorded one, so that recorded answers do not apply."""
         self.state_changed: bool = parent.state_changed if parent else False
-        """Its last step was a write that was recorded under another `ctx.state`."""
+        """Whether its last step was a write that was recorded with a different `ctx.state`."""
         self.covers: set[str] = set()
         """The tools that a confirmation in this branch covers, here and in its descendants."""
         self._joined_covers: set[str] = set(parent._joined_covers) if parent else set()
@@ -116,6 +117,7 @@ class Branch:
 
     @property
     def activity(self) -> Activity:
+        """What the branch is waiting for now."""
         if self.waiting:
             return "replay"
         # asyncio has no public way to ask what a task awaits. Without this one, a wait ends only by its timeout.
@@ -134,6 +136,7 @@ class Branch:
         return "join" if joins else "busy"
 
     def advance(self, index: int) -> None:
+        """Set the position to just after the step at `index`."""
         self.position = self.order = str(index)
         self.started.clear()
 
@@ -145,12 +148,14 @@ class Branch:
         return step.position == self.position or step.order == self.order
 
     def is_covered(self, tool: str) -> bool:
+        """Return whether a `covers` of this branch, an ancestor or a finished child names the tool."""
         branch: Branch | None = self
         while branch and tool not in branch.covers:
             branch = branch.parent
         return branch is not None or tool in self._joined_covers
 
     def fork(self, coro: object) -> "Branch":
+        """Create the branch of a child task that runs `coro`."""
         function = _checksum(getattr(coro, "__qualname__", ""))
         call = f"{function}.{_checksum(_stable_arguments(coro))}"
         position, order = f"{call}.{self.started[call]}", f"{function}.{self.started[function]}"
@@ -158,6 +163,7 @@ class Branch:
         return Branch(self.tree, f"{self.position}/{position}", f"{self.order}/{order}", self)
 
     def end(self, task: "asyncio.Future[Any] | None" = None) -> None:
+        """Remove the branch from the tree, and pass `diverged` and `covers` up to its parent."""
         if task and self.tree.closed and not task.cancelled():
             # A question unwinds every branch, and asyncio would log each one that nothing awaits.
             task.exception()
@@ -168,11 +174,11 @@ class Branch:
 
 
 class Tree:
-    """The branches of one run."""
+    """The branches of one run of a handler."""
 
     def __init__(self) -> None:
         self.closed = False
-        """No more steps start in this run."""
+        """Whether this run has stopped starting steps."""
         self.live: set[Branch] = set()
         self.root = Branch(self, "root", "root")
         self._last_busy = self.root
@@ -188,7 +194,7 @@ class Tree:
         return self._untracked[owner]
 
     def is_busy(self) -> bool:
-        """Return whether any branch can move on while the replay holds the others."""
+        """Return whether any branch can make progress while the replay blocks the others."""
         for branch in [self._last_busy] if self._is_busy(self._last_busy) else list(self.live):
             if self._is_busy(branch):
                 self._last_busy = branch
@@ -209,13 +215,13 @@ def _stable_arguments(coro: object) -> list[str]:
         return []
     code, variables = frame.f_code, frame.f_locals
     values = [variables.get(name) for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
-    scalars = (leaf for value in values for _, leaf in islice(leaves(value), _MOST_ARGUMENTS))
-    texts = (str(each)[:_LONGEST_ARGUMENT] for each in scalars if type(each) in (str, int))
+    scalars = (leaf for value in values for _, leaf in islice(leaves(value), _MAX_ARGUMENTS))
+    texts = (str(each)[:_MAX_ARGUMENT_LENGTH] for each in scalars if type(each) in (str, int))
     return [text for text in texts if not possibly_generated(text)]
 
 
 class _TaskFactory:
-    """Gives each task that a handler starts a branch, and leaves creating it to the loop's previous factory."""
+    """An asyncio task factory that gives each task of a handler a branch, and wraps the previous factory."""
 
     def __init__(self, previous: Any) -> None:
         self.previous = previous

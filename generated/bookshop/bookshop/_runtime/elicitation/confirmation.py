@@ -1,4 +1,8 @@
-"""What the user is asked before a tool runs: arguments that the caller left out, and a confirmation."""
+"""Asks the user to confirm a deletion or other destructive call, and to supply missing arguments.
+
+The executor calls `require_confirmation` before it runs a tool that has `confirm`. `request_state` binds the answer to
+that one call, and lets it be used once.
+"""
 
 import re
 from collections.abc import Sequence
@@ -6,26 +10,70 @@ from collections.abc import Sequence
 from ..declarations import Confirm, Json, JsonObject, Schema, Tool
 from ..errors import ToolError
 from ..offload import compute, leave_loop
-from ..results.payload import LARGE
+from ..results.payload import LARGE_TO_SCAN
 from ..schemas.walk import Definitions, argument_schema
-from ..text import fill, placeholders, to_text
+from ..text import fill_placeholders, placeholders, to_text
 from . import questions
 from .dialogue import Dialogue
 
 # All that an elicitation form may say about a field, besides its type and its choices.
 _FORM_KEYWORDS = ("minimum", "maximum", "minLength", "maxLength")
 _FORM_FORMATS = ("email", "uri", "date", "date-time")
-_LONGEST_QUOTE = 200
-_LONGEST_WHOLE = 20_000
+_MAX_QUOTE_LENGTH = 200
+_MAX_UNABRIDGED_LENGTH = 20_000
 # A string of JSON, a value of a form or a line of text, with the character before it, which keeps the search linear.
 _LONG_VALUE = re.compile(r'["&\n][^"&\n]{2000,}+')
+
+
+async def require_confirmation(
+    confirm: Confirm, label: str, arguments: JsonObject, request: str, dialogue: Dialogue
+) -> None:
+    """Ask the user to confirm a destructive call, and return only if they agree.
+
+    The question always shows `request`, below the tool's message. Raises InputRequired until there is an answer, and
+    ToolError if the user declines.
+    """
+    quotes = {name: _quote_argument(arguments.get(name)) for name in placeholders(confirm.message)}
+    headline = fill_placeholders(confirm.message, quotes) or f"Run {label}? It may not be possible to undo."
+    message = f"{headline}\n\n{await compute(abridge, request)}".rstrip()
+    if not await dialogue.confirm(message, [label, arguments], confirm.expires, label):
+        raise ToolError(f"The user did not confirm, so {label} did not run.")
+
+
+def _quote_argument(value: Json) -> str:
+    """Format an argument as one short line, so that it can neither imitate the request nor hide it."""
+    if value is None:
+        return "(not given)"
+    text = to_text(value)
+    return " ".join(text[:_MAX_QUOTE_LENGTH].split()) + "…" * (len(text) > _MAX_QUOTE_LENGTH)
+
+
+def abridge(request: str) -> str:
+    """Shorten a long request for display by removing the middles of its long values.
+
+    Truncating the end instead would let one argument hide those that follow it.
+    """
+    if len(request) <= _MAX_UNABRIDGED_LENGTH:
+        return request
+    if len(request) > LARGE_TO_SCAN:
+        leave_loop()
+    return _LONG_VALUE.sub(_elide_middle, f"\n{request}")[1:]
+
+
+def _elide_middle(match: re.Match[str]) -> str:
+    before, value = match[0][0], match[0][1:]
+    return f"{before}{value[:500]}…({len(value) - 1000:,} more characters)…{value[-500:]}"
 
 
 async def ask_for_arguments(
     tool: Tool, names: Sequence[str], definitions: Definitions, dialogue: Dialogue
 ) -> JsonObject:
+    """Ask the user for missing arguments in a form, and return their values.
+
+    Raises ToolError if the client cannot show the form or the user declines.
+    """
     schemas = {name: argument_schema(tool, name, definitions) for name in names}
-    fields = {name: _field(schema) | {"title": tool.ask[name]} for name, schema in schemas.items()}
+    fields = {name: _form_field(schema) | {"title": tool.ask[name]} for name, schema in schemas.items()}
     question = questions.form("\n".join(tool.ask[name] for name in names), fields)
     if not dialogue.can_ask(question):
         needed = " ".join(f'Give the argument "{name}": {tool.ask[name]}' for name in names)
@@ -35,46 +83,14 @@ async def ask_for_arguments(
     return {name: _choices(schemas[name]).get(value, value) for name, value in values.items()}
 
 
-async def require_confirmation(
-    confirm: Confirm, label: str, arguments: JsonObject, request: str, dialogue: Dialogue
-) -> None:
-    """Returns only if the user agreed to `request`, which is shown whatever the message says."""
-    quotes = {name: _quoted(arguments.get(name)) for name in placeholders(confirm.message)}
-    headline = fill(confirm.message, quotes) or f"Run {label}? It may not be possible to undo."
-    message = f"{headline}\n\n{await compute(abridge, request)}".rstrip()
-    if not await dialogue.confirm(message, [label, arguments], confirm.expires, label):
-        raise ToolError(f"The user did not confirm, so {label} did not run.")
-
-
-def _quoted(value: Json) -> str:
-    """Short and on one line, so that an argument can neither pose as the request nor push it out of sight."""
-    if value is None:
-        return "(not given)"
-    text = to_text(value)
-    return " ".join(text[:_LONGEST_QUOTE].split()) + "…" * (len(text) > _LONGEST_QUOTE)
-
-
-def abridge(request: str) -> str:
-    """Only the middles of long values go. Cutting the end would let one argument hide those that follow it."""
-    if len(request) <= _LONGEST_WHOLE:
-        return request
-    if len(request) > LARGE:
-        leave_loop()
-    return _LONG_VALUE.sub(_without_middle, f"\n{request}")[1:]
-
-
-def _without_middle(match: re.Match[str]) -> str:
-    before, value = match[0][0], match[0][1:]
-    return f"{before}{value[:500]}…({len(value) - 1000:,} more characters)…{value[-500:]}"
-
-
 def _choices(schema: Schema) -> JsonObject:
-    """A form's choices are text, whatever they stand for."""
+    """Map the text of each `enum` or `const` value to that value, since a form's choices are strings."""
     listed = [schema["const"]] if "const" in schema else schema.get("enum", ())
     return {to_text(choice): choice for choice in listed if choice is not None}
 
 
-def _field(schema: Schema) -> Schema:
+def _form_field(schema: Schema) -> Schema:
+    """Reduce an argument's schema to what an elicitation form allows."""
     if choices := _choices(schema):
         return {"type": "string", "enum": list(choices)}
     kinds = schema.get("type", "string")

@@ -1,6 +1,5 @@
-"""Input requests: how they are spelled, which clients take them, and what counts as an answer."""
+"""Builds input requests, checks that a client supports them, and validates its responses."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -8,6 +7,7 @@ import jsonschema_rs
 
 from ..declarations import Json, JsonObject, Schema
 from ..json_codec import decode_rounded, encode
+from ..text import escape_invisible
 
 ELICIT = "elicitation/create"
 
@@ -15,18 +15,10 @@ Field: TypeAlias = type[str | int | float | bool] | list[str] | Schema
 """A type, a list of choices, or a JSON Schema."""
 
 _FIELD_TYPES: dict[type, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
-_DECEPTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]")
-
-
-def escape_invisible(message: str) -> str:
-    """With the characters spelled out that would hide, reorder or overwrite what the user reads."""
-    if message.replace("\n", "").isprintable():
-        return message
-    return _DECEPTIVE.sub(lambda match: ascii(match[0])[1:-1], message.replace("\r\n", "\n"))
 
 
 def form(message: str, fields: Mapping[str, Field], required: Sequence[str] | None = None) -> JsonObject:
-    """Unless `required` says otherwise, every field is required that has no default."""
+    """Build a form elicitation request. By default, every field without a default value is required."""
     properties = {name: _schema(field) for name, field in fields.items()}
     names = [name for name, each in properties.items() if "default" not in each] if required is None else list(required)
     schema = {"type": "object", "properties": properties, **({"required": names} if names else {})}
@@ -45,33 +37,37 @@ def _schema(field: Field) -> Schema:
 
 
 def confirmation(message: str) -> JsonObject:
-    return form(escape_invisible(message), {"confirm": {"type": "boolean", "title": "Go ahead"}})
+    """Build a form that asks the user to approve an action."""
+    return form(escape_invisible(message.replace("\r\n", "\n")), {"confirm": {"type": "boolean", "title": "Go ahead"}})
 
 
-def confirmed(response: JsonObject) -> bool:
+def is_confirmed(response: JsonObject) -> bool:
+    """Tell whether the response to a confirmation form approves the action."""
     return response["action"] == "accept" and response["content"]["confirm"] is True
 
 
 def visit(message: str, url: str) -> JsonObject:
+    """Build a URL elicitation request, which asks the user to open a page."""
     return {"method": ELICIT, "params": {"mode": "url", "message": message, "url": url}}
 
 
 def missing_capability(question: JsonObject, declared: JsonObject) -> JsonObject | None:
-    """What the client would have to declare to be asked this, or None if it has."""
+    """Return the capability that an input request needs and the client has not declared, or None."""
     kind = question["method"].partition("/")[0]
-    offered = declared.get(kind)
+    capability = declared.get(kind)
     if kind == "sampling" and "tools" in question.get("params", {}):
-        return None if isinstance(offered, dict) and "tools" in offered else {kind: {"tools": {}}}
+        return None if isinstance(capability, dict) and "tools" in capability else {kind: {"tools": {}}}
     if kind != "elicitation":
-        return None if isinstance(offered, dict) else {kind: {}}
+        return None if isinstance(capability, dict) else {kind: {}}
     mode = question["params"].get("mode", "form")
     # A bare `elicitation: {}` means forms only.
-    if isinstance(offered, dict) and (mode in offered or (mode == "form" and "url" not in offered)):
+    if isinstance(capability, dict) and (mode in capability or (mode == "form" and "url" not in capability)):
         return None
-    return {kind: {} if mode == "form" and offered is None else {mode: {}}}
+    return {kind: {} if mode == "form" and capability is None else {mode: {}}}
 
 
 def is_answer(question: JsonObject, response: Json) -> bool:
+    """Tell whether a response is well-formed for its request. Declining or cancelling counts."""
     if not isinstance(response, dict):
         return False
     if question["method"] != ELICIT or response.get("action") in ("decline", "cancel"):
@@ -83,7 +79,7 @@ def is_answer(question: JsonObject, response: Json) -> bool:
 
 
 def accepted_values(question: JsonObject, response: JsonObject) -> JsonObject | None:
-    """The fields that were asked for, and no others. None if the user declined or cancelled."""
+    """Return the submitted values of the requested fields, with defaults, or None if the user did not accept."""
     if response["action"] != "accept":
         return None
     content = response.get("content") or {}

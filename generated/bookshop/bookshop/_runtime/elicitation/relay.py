@@ -1,4 +1,4 @@
-"""Puts questions to a 2025 client as requests of the server's own, and finds its answers."""
+"""Sends questions to a client of a 2025 revision as server-to-client requests, and waits for the responses."""
 
 import asyncio
 import secrets
@@ -19,7 +19,10 @@ _SHUTTING_DOWN = "The server is shutting down, and the call did not go on."
 
 
 class Relay:
-    """Over HTTP an answer is a new POST, perhaps to another process, which hands it over through the store."""
+    """The pending server-to-client requests of this process.
+
+    Over HTTP a response is a new POST. If it reaches another process, that one passes it on through the store.
+    """
 
     def __init__(self, vault: Vault, store: Store) -> None:
         self._vault = vault
@@ -28,15 +31,16 @@ class Relay:
         self._open = True
 
     @property
-    def awaited(self) -> list[asyncio.Future[JsonObject]]:
-        """Each is done when its question is over, in whatever way."""
+    def pending_answers(self) -> list[asyncio.Future[JsonObject]]:
+        """A future for each pending question, done once it is answered, times out or is cancelled."""
         return list(self._waiting.values())
 
     async def ask(self, channel: Channel, question: JsonObject, seconds: float) -> Json:
+        """Send a question and return the client's answer. Raises ToolError if no valid one comes in time."""
         if not self._open:
             raise ToolError(_SHUTTING_DOWN)
         id = secrets.token_urlsafe(16)
-        key = _key(channel, id)
+        key = _answer_key(channel, id)
         params = question.get("params", {})
         if params.get("mode") == "url":
             params = {"elicitationId": id} | params
@@ -59,7 +63,8 @@ class Relay:
         return response["result"]
 
     async def deliver(self, channel: Channel, response: JsonObject) -> None:
-        key = _key(channel, response["id"])
+        """Pass a client's response to the call that waits for it, in this process or another."""
+        key = _answer_key(channel, response["id"])
         if answer := self._waiting.get(key):
             with suppress(asyncio.InvalidStateError):
                 answer.set_result(response)
@@ -67,7 +72,7 @@ class Relay:
             await self._store.swap(key, await self._vault.encrypt(encode(response), key))
 
     def close(self) -> None:
-        """Give up on every answer."""
+        """Fail the pending questions, and refuse new ones."""
         self._open = False
         for answer in self._waiting.values():
             if not answer.done():
@@ -80,5 +85,5 @@ class Relay:
         return answer.result()
 
 
-def _key(channel: Channel, id: Json) -> str:
+def _answer_key(channel: Channel, id: Json) -> str:
     return f"answer:{digest([channel.caller.id, channel.session, id])}"

@@ -1,4 +1,4 @@
-"""`requestState`: a sealed ticket, good for one use, to a record that waits in the store."""
+"""Issues and redeems `requestState`: an encrypted, single-use token that refers to a record in the store."""
 
 import secrets
 import time
@@ -15,64 +15,74 @@ from ..store.vault import Vault, digest
 from ..upstream.variables import CALLER_HEADER, HEADERS
 from .dialogue import Record
 
-_PREFIXES = ("MCP_AUTH_", HEADERS, "MCP_UPSTREAM_CERT", CALLER_HEADER, "MCP_EXCHANGE_")
+_CREDENTIAL_PREFIXES = ("MCP_AUTH_", HEADERS, "MCP_UPSTREAM_CERT", CALLER_HEADER, "MCP_EXCHANGE_")
 
 _USED = b""
-_RECORD = msgspec.json.Decoder(Record, float_hook=decode)
+_RECORD_DECODER = msgspec.json.Decoder(Record, float_hook=decode)
 
 
 def credential_variables(settings: Settings) -> dict[str, str]:
-    """Return the variables that decide as whom a process calls its APIs."""
-    return {name: value for name, value in settings.environ.items() if name.startswith(_PREFIXES)}
+    """Return the environment variables that determine the account which the server uses at its APIs."""
+    return {name: value for name, value in settings.environ.items() if name.startswith(_CREDENTIAL_PREFIXES)}
 
 
 def account_digest(settings: Settings) -> str:
-    """Return a digest of those variables, which is only ever stored sealed.
+    """Return a digest of the credential variables. It is only ever stored encrypted.
 
-    An OAuth client is the same account whatever its secret. A new key cannot be told from another account's.
+    OAuth client secrets are left out, since the client id identifies the account. A rotated API key cannot be told from
+    another account's, so it changes the digest.
     """
     variables = {name: value.strip() for name, value in credential_variables(settings).items() if value.strip()}
     secrets = {name.removesuffix("ID") + "SECRET" for name in variables if name.endswith("_CLIENT_ID")}
     return digest({name: value for name, value in variables.items() if name not in secrets})[:32]
 
 
-class _Ticket(Struct, array_like=True):
+class _StateToken(Struct, array_like=True):
+    """The content of a `requestState`. It is encoded as an array, so the order of the fields is fixed."""
+
     nonce: str
     expires: float
-    caution: str
+    warning: str
     account: str = ""
-    """Empty in a ticket issued by 0.1.0."""
+    """The `account_digest` of the server that issued it. Empty in a token issued by 0.1.0."""
 
 
 class RequestStates:
+    """The issuer of `requestState` tokens."""
+
     def __init__(self, vault: Vault, store: Store, account: str) -> None:
         self._vault = vault
         self._store = store
         self._account = account
 
     async def issue(self, record: Record, binding: Json) -> str:
-        ticket = _Ticket(secrets.token_urlsafe(16), time.time() + record.seconds, record.caution, self._account)
+        """Store a record, and return a token for it that is valid only with the same `binding`."""
+        token = _StateToken(secrets.token_urlsafe(16), time.time() + record.seconds, record.warning, self._account)
         epoch = await self._store.epoch()
-        sealed = await self._vault.encrypt(encode(record), "record", ticket.nonce, epoch)
-        await self._store.put(f"state:{ticket.nonce}", sealed, record.seconds)
-        return await self._vault.seal(msgspec.json.encode(ticket), "state", binding)
+        sealed = await self._vault.encrypt(encode(record), "record", token.nonce, epoch)
+        await self._store.put(f"state:{token.nonce}", sealed, record.seconds)
+        return await self._vault.seal(msgspec.json.encode(token), "state", binding)
 
     async def redeem(self, state: str, binding: Json) -> Record:
+        """Mark a token as used and return its record, or an empty record if it was lost before any write.
+
+        Raises RpcError if the token is invalid, expired, already used or for another account.
+        """
         if (data := await self._vault.open(state, "state", binding)) is None:
             raise RpcError(INVALID_PARAMS, "requestState was not issued for this request, or was changed.")
-        ticket = msgspec.json.decode(data, type=_Ticket)
-        if ticket.expires <= time.time():
-            raise RpcError(INVALID_PARAMS, f"requestState has expired, and the call did not go on.{ticket.caution}")
-        if ticket.account not in ("", self._account):
+        token = msgspec.json.decode(data, type=_StateToken)
+        if token.expires <= time.time():
+            raise RpcError(INVALID_PARAMS, f"requestState has expired, and the call did not go on.{token.warning}")
+        if token.account not in ("", self._account):
             message = "requestState was issued under other credentials for the API, so the call did not go on."
-            raise RpcError(INVALID_PARAMS, message + (ticket.caution or " Call again without it."))
-        sealed = await self._store.swap(f"state:{ticket.nonce}", _USED)
+            raise RpcError(INVALID_PARAMS, message + (token.warning or " Call again without it."))
+        sealed = await self._store.swap(f"state:{token.nonce}", _USED)
         if sealed == _USED:
             raise RpcError(INVALID_PARAMS, "requestState was already used, and the call is not run a second time.")
         epoch = await self._store.epoch()
-        if sealed is not None and (data := await self._vault.decrypt(sealed, "record", ticket.nonce, epoch)):
-            return _RECORD.decode(data)
+        if sealed is not None and (data := await self._vault.decrypt(sealed, "record", token.nonce, epoch)):
+            return _RECORD_DECODER.decode(data)
         # The store lost its data, or some. Asking again is safe unless starting over would repeat a write.
-        if ticket.caution:
-            raise RpcError(INVALID_PARAMS, f"The server lost this call's state, and cannot go on.{ticket.caution}")
+        if token.warning:
+            raise RpcError(INVALID_PARAMS, f"The server lost this call's state, and cannot go on.{token.warning}")
         return Record()

@@ -1,4 +1,8 @@
-"""Drives a call through its questions, in the way of the client's revision."""
+"""Runs a call that may ask questions, in the way that the client's protocol revision requires.
+
+In 2026-07-28, each round is a request of its own, linked by `requestState`. In the 2025 revisions, all rounds run
+within one request, and the questions are server-to-client requests.
+"""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -11,14 +15,16 @@ from ..protocol.request import RpcRequest
 from ..settings import Settings
 from ..store.base import Store
 from ..store.vault import Vault
-from .dialogue import CallContext, Dialogue, Record, naming_writes
+from .dialogue import CallContext, Dialogue, Record, report_writes_on_error
 from .relay import Relay
 from .request_state import RequestStates, account_digest
 
 T = TypeVar("T")
 
 
-class Progress:
+class _ProgressReporter:
+    """The sender of one request's `notifications/progress`."""
+
     def __init__(self, request: RpcRequest) -> None:
         self._channel = request.channel
         self._token = jsonrpc.as_id(request.meta.get("progressToken"))
@@ -38,6 +44,8 @@ class Progress:
 
 
 class Rounds:
+    """The runner of calls that may ask the client questions."""
+
     def __init__(self, vault: Vault, store: Store, settings: Settings) -> None:
         self._states = RequestStates(vault, store, account_digest(settings))
         self.relay = Relay(vault, store)
@@ -45,17 +53,21 @@ class Rounds:
     async def run(
         self, request: RpcRequest, subject: Json, work: Callable[[CallContext], Awaitable[T]]
     ) -> T | JsonObject:
-        """What `work` gives, or an `input_required` result whose state holds only for this `subject`."""
-        progress = Progress(request)
+        """Run `work` and return its result, or an `input_required` result whose state is bound to `subject`."""
+        progress = _ProgressReporter(request)
         try:
             if request.modern:
-                return await self._one_round(request, subject, work, progress)
-            return await self._all_rounds(request, work, progress)
+                return await self._run_one_round(request, subject, work, progress)
+            return await self._run_all_rounds(request, work, progress)
         finally:
             progress.finish()
 
-    async def _one_round(
-        self, request: RpcRequest, subject: Json, work: Callable[[CallContext], Awaitable[T]], progress: Progress
+    async def _run_one_round(
+        self,
+        request: RpcRequest,
+        subject: Json,
+        work: Callable[[CallContext], Awaitable[T]],
+        progress: _ProgressReporter,
     ) -> T | JsonObject:
         caller, responses = request.channel.caller, request.mapping("inputResponses")
         binding = [caller.id, request.method, subject]
@@ -64,12 +76,12 @@ class Rounds:
         dialogue = Dialogue(record, await request.capabilities(), responses)
         if (outcome := await dialogue.run(partial(work, CallContext(caller, dialogue, progress.report)))) is not None:
             return outcome
-        with naming_writes(record):
+        with report_writes_on_error(record):
             state = await self._states.issue(record, binding)
         return {"resultType": "input_required", "inputRequests": record.asked, "requestState": state}
 
-    async def _all_rounds(
-        self, request: RpcRequest, work: Callable[[CallContext], Awaitable[T]], progress: Progress
+    async def _run_all_rounds(
+        self, request: RpcRequest, work: Callable[[CallContext], Awaitable[T]], progress: _ProgressReporter
     ) -> T:
         channel, record, capabilities = request.channel, Record(), await request.capabilities()
         responses: JsonObject = {}
@@ -82,5 +94,5 @@ class Rounds:
                 raise ToolError(error.message) if error.code == MISSING_CAPABILITY else error from None
             if outcome is not None:
                 return outcome
-            with naming_writes(record):
+            with report_writes_on_error(record):
                 responses = {key: await self.relay.ask(channel, q, record.seconds) for key, q in record.asked.items()}

@@ -15,7 +15,7 @@ _CLOCK_SKEW = 5
 _DAY = 86400
 # Every time zone's offset is a multiple of this, so a date changes only on such a boundary.
 _QUARTER_HOUR = 900
-_FARTHEST = 1100 * _DAY
+_MAX_TIME_DISTANCE = 1100 * _DAY
 _SERIAL_GAP = 20
 
 _DATE_TIME = (
@@ -44,6 +44,8 @@ _AMOUNT_FIELD = re.compile(r"amount|price|total|quantity|cents|balance|(?:^|\.)(
 
 
 class Change(NamedTuple):
+    """A time or a random id that differs between a recorded step and its replay."""
+
     old: str
     new: str
     is_time: bool = False
@@ -125,14 +127,17 @@ def _text_changes(old: str, new: str, recorded_at: float, short_ids: str, field:
             pairs = [(a, b) for a, b in zip(before[1::2], after[1::2], strict=True) if a != b]
             # A number on its own is no part of a date.
             dates = _calendar_changes(int(recorded_at), int(time.time())) if len(before) > 5 else ()
-            judged = (Change(*p, is_time=True) if p in dates else _change(*p, recorded_at, short_ids) for p in pairs)
-            found = [change for change in judged if change]
+            classified = (
+                Change(*p, is_time=True) if p in dates else _change(*p, recorded_at, short_ids) for p in pairs
+            )
+            found = [change for change in classified if change]
             if len(found) == len(pairs):
                 return found
     return [Change(old, new)] if _NONCE_FIELD.search(field) else None
 
 
 def _change(old: str, new: str, recorded_at: float, short_ids: str) -> Change | None:
+    """Classify two differing tokens as times or as random ids. Returns None if they are neither."""
     # Letters that both have in front of a number are a prefix, as in `job1798899489`.
     prefixed = re.fullmatch(r"([A-Za-z]+)(\d{4,}) \1(\d{4,})", f"{old} {new}")
     if prefixed and (change := _change(prefixed[2], prefixed[3], recorded_at, short_ids)):
@@ -178,7 +183,7 @@ def _clock_reading(token: str) -> tuple[float, float] | None:
     """Parse a date, a time of day or a Unix time. Returns its seconds and its resolution."""
     if re.fullmatch(r"\d{10,19}(\.\d+)?", token):
         for unit in (1, 1e3, 1e6, 1e9):
-            if abs(float(token) / unit - time.time()) < _FARTHEST:
+            if abs(float(token) / unit - time.time()) < _MAX_TIME_DISTANCE:
                 return float(token) / unit, 1
     digits = re.sub(r"\D", "", token)
     if re.fullmatch(rf"{_TIME_OF_DAY}|[0-2]\d[0-5]\d[0-5]\d", token):
@@ -195,21 +200,23 @@ def _clock_reading(token: str) -> tuple[float, float] | None:
 
 
 def _look_random(old: str, new: str, short_ids: str) -> bool:
+    """Return whether two tokens look like random ids of the same kind."""
+
     def both(pattern: str | re.Pattern[str]) -> bool:
         return bool(re.fullmatch(pattern, old) and re.fullmatch(pattern, new))
 
     # The last is an address in an object's repr.
     if both(rf"{_UUID}|\d+\.\d{{10,}}(e-?\d+)?|0x[0-9a-f]{{8,}}"):
         return True
-    is_drawn = max(len(old), len(new)) >= 4 and bool(re.fullmatch(short_ids, f"{old} {new}"))
+    is_generated = max(len(old), len(new)) >= 4 and bool(re.fullmatch(short_ids, f"{old} {new}"))
     if both(r"\d{1,40}"):
         if abs(int(old) - int(new)) <= _SERIAL_GAP or both(r"\d+00"):
             return False
-        return is_drawn or both(r"\d{16,}")
+        return is_generated or both(r"\d{16,}")
     # A word in front, such as `alice-`, is data.
     if both(r"[A-Za-z][a-z]{2,}[-_].*") and old[:3] != new[:3]:
         return False
-    if is_drawn and len(old) == len(new):
+    if is_generated and len(old) == len(new):
         differing = [a != b for a, b in zip(old, new, strict=True)]
         if sum(differing) >= max(2, (len(old) - differing.index(True)) / 2):
             return True

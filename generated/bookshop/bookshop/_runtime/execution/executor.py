@@ -1,104 +1,44 @@
-"""Runs tools, for clients and for handlers alike."""
+"""Runs a tool: validate, confirm, send, page, format. The methods of `Executor` follow that order."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from functools import cached_property, partial
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ..auth.scopes import require_scopes
 from ..caller import Caller
-from ..content import Block, ToolResult, text
-from ..declarations import Handler, Json, JsonObject, Operation, Poll, Server, Tool
-from ..elicitation import confirmation
+from ..content import ToolResult
+from ..declarations import Json, JsonObject, Operation, Poll, Server, Tool
+from ..elicitation.confirmation import ask_for_arguments, require_confirmation
 from ..elicitation.dialogue import CallContext
 from ..errors import ToolError
-from ..handler import AdhocRequest, Context
-from ..json_codec import decode_for_handler, encode
-from ..masking import mask_text, mask_value, refuse_redacted, request_secrets
-from ..observability import audit
+from ..json_codec import encode
+from ..masking import request_secrets
+from ..observability import audit, tracing
 from ..offload import compute, is_heavy, leave_loop
 from ..paging.page_arguments import PAGE
 from ..paging.pager import Pager
-from ..results.formatting import (
-    apply_pick,
-    as_payload,
-    format_result,
-    handler_result,
-    masked_result,
-    raw_value,
-    with_notes,
-)
+from ..results.formatting import apply_pick, apply_selection, format_reply, unusable_reply_result
 from ..results.output_schema import OutputSchemas
 from ..results.payload import Payload
-from ..results.reply import Page, cause_of, describe_empty_reply, describe_unusable_reply, status_notes
+from ..results.reply import Page, describe_reply_error, describe_unusable_reply, read_page
 from ..results.selection import SELECT, parse_selection
-from ..results.truncation import TruncationHints
 from ..schemas.validation import ArgumentValidator, Validators, without_omitted
 from ..settings import Settings
 from ..store.vault import Vault
-from ..text import to_text
-from ..upstream.display import with_fixed_hidden
-from ..upstream.encoding.bodies import as_typed
+from ..upstream.display import hide_fixed_values
 from ..upstream.encoding.builder import RequestBuilder
 from ..upstream.messages import Reply, UpstreamRequest
 from ..upstream.sender import Upstreams
-from .handlers import HandlerFunctions, adhoc_operation, handler_errors
+from .handlers import HandlerRunner
 
 if TYPE_CHECKING:
+    from ..observability.telemetry import Telemetry
     from ..results.expressions import Selection
     from .polling import Polling
-
-
-async def whole_payload(pager: Pager, operation: Operation, page: Page, caller: Caller) -> Payload | None:
-    """Gather a reply's pages and apply `pick`, for a handler or a resource.
-
-    A later page that fails raises like the first, since a value has no place to say that it is incomplete.
-    """
-    try:
-        gathered = await pager.gather_all(operation, caller, page)
-        payload = gathered.payload and await compute(apply_pick, operation, gathered.payload)
-    except Exception as error:
-        raise ToolError(describe_unusable_reply(operation, page.reply, cause_of(error))) from None
-    if gathered.failure:
-        raise gathered.failure
-    return payload
-
-
-async def page_result(
-    pager: Pager,
-    settings: Settings,
-    operation: Operation,
-    page: Page,
-    caller: Caller,
-    selection: "Selection | None",
-) -> ToolResult:
-    """Make a result of a successful reply, with the pages after it. A fault here does not hide that it succeeded."""
-    reply = page.reply
-    try:
-        gathered = await pager.gather(operation, caller, page)
-        notes = [mask_text(reply.secrets, note) for note in gathered.notes]
-        if gathered.payload is None:
-            return with_notes(ToolResult([text(describe_empty_reply(operation, reply))]), notes)
-        reads = operation.hints.read_only or gathered.repeatable
-        expression, chosen = (
-            selection.expression if selection else None,
-            gathered.page and mask_value(reply.secrets, gathered.page),
-        )
-        recourse = TruncationHints(reads, not reads, expression, gathered.cursor, chosen)
-        result = await compute(
-            format_result, settings, operation, reply.secrets, gathered.payload, selection, recourse, notes
-        )
-    except Exception as error:
-        result = _unshown(operation, reply, cause_of(error))
-    return with_notes(result, status_notes(reply))
-
-
-def _unshown(operation: Operation, reply: Reply, cause: str) -> ToolResult:
-    # After a write, an error flag would have a model send it again.
-    return ToolResult([text(describe_unusable_reply(operation, reply, cause))], is_error=operation.hints.read_only)
 
 
 class PreparedCall(Struct):
@@ -107,199 +47,175 @@ class PreparedCall(Struct):
     tool: Tool
     arguments: JsonObject
     request: UpstreamRequest | None = None
-    selection: str | None = None
-    page: Json = None
+    """The request that an operation will send. None for a handler."""
+    selection: "Selection | None" = None
+    page_token: Json = None
     """The caller's `mcp_page`."""
+
+    @property
+    def all_arguments(self) -> JsonObject:
+        """The arguments with those that the server adds to every tool, from which the call can be prepared again."""
+        added = {SELECT: self.selection and self.selection.expression, PAGE: self.page_token}
+        return self.arguments | {name: value for name, value in added.items() if value}
 
 
 class Executor:
+    """Runs tools for clients, tasks, resources and handlers alike."""
+
     def __init__(
         self,
         server: Server,
         settings: Settings,
-        handlers: ModuleType | None,
+        module: ModuleType | None,
         upstreams: Upstreams,
         vault: Vault,
         announce: Callable[[str], Awaitable[None]],
+        telemetry: "Telemetry | None" = None,
     ) -> None:
         self._server = server
         self._settings = settings
-        self._upstreams = upstreams
-        self.pager = Pager(upstreams, vault, settings)
+        self._telemetry = telemetry
         self._validators = Validators(server.definitions)
-        self._outputs = OutputSchemas(server.definitions)
-        self._functions = HandlerFunctions(handlers)
+        self.upstreams = upstreams
+        self.outputs = OutputSchemas(server.definitions)
+        self.pager = Pager(upstreams, self.send, vault, settings)
+        self.handlers = HandlerRunner(self, server, settings, module, vault, announce)
         self.internal = {operation.name: operation for operation in server.internal}
-        self._callable: dict[str, Tool] = {**self.internal, **{tool.name: tool for tool in server.tools}}
-        # The rest of what a handler's Context needs.
-        self.vault = vault
-        self.confirms = settings.confirm
-        self.announce = announce
 
-    def never_asks(self, tool: Tool) -> bool:
-        return isinstance(tool, Operation) and not tool.ask and not (tool.confirm and self.confirms)
+    def may_ask(self, tool: Tool) -> bool:
+        """Tell whether a call of this tool may ask the user something, and so needs a `CallContext`."""
+        return not isinstance(tool, Operation) or bool(tool.ask or (tool.confirm and self._settings.confirm))
 
-    async def check(self, tool: Tool, arguments: JsonObject) -> PreparedCall:
-        """Validate a call and build its request, sending nothing. Raises ToolError."""
-        validator = self._validators.of(tool)
+    async def execute(
+        self, tool: Tool, arguments: JsonObject, caller: Caller, context: CallContext | None = None
+    ) -> ToolResult:
+        """Run a tool for a client. Raises ToolError, or InputRequired until the user has answered."""
+        call = await self.validate(tool, arguments, context)
+        if tool.confirm:
+            await self.confirm(call, context)
+        return await self.run(call, caller, context)
+
+    # Validate
+
+    async def validate(self, tool: Tool, arguments: JsonObject, context: CallContext | None = None) -> PreparedCall:
+        """Check the arguments and build the request, sending nothing. With a context, first ask for missing ones."""
+        validator = self._validators.for_tool(tool)
+        if context and (missing := [name for name in tool.ask if arguments.get(name) is None]):
+            given = {name: value for name, value in arguments.items() if name not in (*missing, SELECT, PAGE)}
+            await compute(validator.check, without_omitted(tool, given), missing)
+            arguments = arguments | await ask_for_arguments(tool, missing, self._server.definitions, context.dialogue)
         if not isinstance(tool, Operation):
-            assert isinstance(tool, Handler)
-            arguments = await compute(_handler_arguments, validator, arguments)
-            self._functions.check(tool, arguments)
-            return PreparedCall(tool, arguments)
-        selection = page = None
-        if SELECT in arguments and SELECT not in tool.input.get("properties", ()):
-            arguments = dict(arguments)
-            parse_selection(selection := arguments.pop(SELECT))
-        if PAGE in arguments and PAGE not in tool.input.get("properties", ()):
-            arguments = dict(arguments)
-            page = arguments.pop(PAGE)
+            return PreparedCall(tool, await self.handlers.validate(validator, arguments))
+        selection = page_token = None
+        if SELECT in arguments or PAGE in arguments:
+            arguments, own = dict(arguments), tool.input.get("properties", ())
+            selection = None if SELECT in own else parse_selection(arguments.pop(SELECT, None))
+            page_token = None if PAGE in own else arguments.pop(PAGE, None)
         arguments = without_omitted(tool, arguments)
-        request = await compute(_build_request, validator, self._upstreams.builder(tool), arguments)
-        return PreparedCall(tool, arguments, request, selection, page)
+        request = await compute(_build_request, validator, self.upstreams.builder(tool), arguments)
+        return PreparedCall(tool, arguments, request, selection, page_token)
 
-    async def prepare(self, tool: Tool, arguments: JsonObject, call: CallContext) -> PreparedCall:
-        """Check the arguments, and ask the tool's questions. Raises InputRequired until they are answered."""
-        if pending := [name for name in tool.ask if arguments.get(name) is None]:
-            given = {name: value for name, value in arguments.items() if name not in (*pending, SELECT, PAGE)}
-            await compute(self._validators.of(tool).check, without_omitted(tool, given), pending)
-            arguments = arguments | await confirmation.ask_for_arguments(
-                tool, pending, self._server.definitions, call.dialogue
-            )
-        job = await self.check(tool, arguments)
-        await self._confirm(job, call)
-        return job
+    async def build(self, operation: Operation, arguments: JsonObject) -> PreparedCall:
+        """Build the request for arguments that need no validation."""
+        request = await compute(_build_request, None, self.upstreams.builder(operation), arguments)
+        return PreparedCall(operation, arguments, request)
 
-    async def describe(self, job: PreparedCall, caller: Caller, *, show_fixed: bool = False) -> str:
-        """Say what a job will do, for a person to read, with credentials and a manifest's fixed values masked."""
-        tool, request = job.tool, job.request
-        if not (isinstance(tool, Operation) and request):
-            return f"{tool.name} {encode(job.arguments).decode()}"
+    # Confirm
+
+    async def confirm(self, call: PreparedCall, context: CallContext | None) -> None:
+        """Have the user agree to a destructive call, unless an earlier answer covers it. Raises ToolError on a no."""
+        tool = call.tool
+        if not (tool.confirm and self._settings.confirm):
+            return
+        assert context
+        label = tool.name or tool.title
+        if not (context.confirmed or context.dialogue.journal.is_covered(label)):
+            request = await self.describe(call, context.caller)
+            await require_confirmation(tool.confirm, label, call.arguments, request, context.dialogue)
+
+    async def describe(self, call: PreparedCall, caller: Caller, *, show_fixed: bool = False) -> str:
+        """Show a person what a call will send, with credentials and a manifest's fixed values masked."""
+        tool = call.tool
+        if not isinstance(tool, Operation):
+            return f"{tool.name} {encode(call.arguments).decode()}"
         if tool.fixed and not show_fixed:
-            request = await compute(
-                _build_request, None, self._upstreams.builder(with_fixed_hidden(tool)), job.arguments
-            )
-        return await compute(self._upstreams.describer(tool, caller), request)
+            call = await self.build(hide_fixed_values(tool), call.arguments)
+        assert call.request
+        return await compute(self.upstreams.request_formatter(tool, caller), call.request)
 
-    async def send(self, job: PreparedCall, caller: Caller) -> ToolResult:
-        tool, request = job.tool, job.request
-        assert isinstance(tool, Operation) and request
-        page = await self.pager.first(tool, caller, job.arguments, request, job.page)
-        result = await page_result(self.pager, self._settings, tool, page, caller, parse_selection(job.selection))
-        return await self._outputs.fit(tool, result) if tool.output else result
+    # Send, page, format
 
-    async def run(self, tool: Tool, arguments: JsonObject, call: CallContext) -> ToolResult:
-        return await self.perform(await self.prepare(tool, arguments, call), call)
-
-    async def perform(self, job: PreparedCall, call: CallContext) -> ToolResult:
-        request_secrets.set(partial(self._upstreams.secrets, call.caller))
-        if not isinstance(job.tool, Handler):
-            return await (self._follow(job, call) if isinstance(job.tool.task, Poll) else self.send(job, call.caller))
-        call.confirmed = job.tool.confirm is not None
-        if job.tool.stateless_answers:
-            call.dialogue.take_unsolicited()
-        with audit.handler_run(job.tool, call.caller) as line:
-            value = await self.invoke(job.tool.function, job.arguments, call)
-            with handler_errors(job.tool.function):
-                result = await self._outputs.fit(job.tool, await self._result(value, job.tool, call.caller))
-            line["outcome"] = "error" if result.is_error else "ok"
-            return result
-
-    async def invoke(self, function: str, arguments: JsonObject, call: CallContext) -> Json:
-        """Run a handler on behalf of a client."""
-        journal = call.dialogue.journal
-        journal.given.append(arguments)
-        request_secrets.set(partial(self._upstreams.secrets, call.caller))
-        value = await self._functions.call(function, Context(self, call), arguments, journal)
-        journal.check_values(value)
-        return value
-
-    async def call(self, name: str, arguments: JsonObject, call: CallContext) -> Json:
-        if (tool := self._callable.get(name)) is None:
-            raise LookupError(f"there is no tool or operation called {name!r}")
-        require_scopes(call.caller, tool.scopes)
-        job = await self.prepare(tool, arguments, call)
-        if not isinstance(tool, Handler):
-            return await self._step(job, call)
-        inner = msgspec.structs.replace(call, confirmed=call.confirmed or tool.confirm is not None)
-        return await self._functions.call(tool.function, Context(self, inner), job.arguments, call.dialogue.journal)
-
-    async def request(self, api: str, request: AdhocRequest, call: CallContext) -> Json:
-        names = [each.name for each in self._server.apis]
-        if api not in names and (api or len(names) != 1):
-            raise LookupError(f"api= must be one of the manifest's APIs: {', '.join(names) or 'it has none'}")
-        operation, arguments = adhoc_operation(api if len(names) > 1 else "", request)
-        built = await compute(_build_request, None, self._upstreams.builder(operation), arguments)
-        job = PreparedCall(operation, arguments, built)
-        await self._confirm(job, call)
-        return await self._step(job, call)
-
-    async def once(self, function: partial[Json], call: CallContext) -> Json:
-        name = getattr(function.func, "__name__", type(function.func).__name__)
-        if name == "<lambda>":
-            name = f"the function at line {function.func.__code__.co_firstlineno}"
-
-        async def action() -> Json:
-            # A later round could not raise the function's own exception, so no round does.
-            with handler_errors(name):
-                return await self._functions.run(function)
-
-        given = (function.args, function.keywords)
+    async def run(self, call: PreparedCall, caller: Caller, context: CallContext | None = None) -> ToolResult:
+        """Carry out a call that is validated and confirmed."""
+        if context:
+            request_secrets.set(partial(self.upstreams.secrets, caller))
+            if not isinstance(call.tool, Operation):
+                return await self.handlers.run_tool(call, context)
+        operation, page = await self.fetch(call, caller, context)
+        reply = page.reply
         try:
-            inputs = msgspec.to_builtins(given, enc_hook=repr, str_keys=True, order="deterministic")
-        except (TypeError, ValueError, RecursionError):
-            inputs = repr(given)
-        return await call.dialogue.journal.step(name, inputs, action, writes=True, legacy=repr(given))
+            pages = await self.pager.merge_pages(operation, caller, page)
+            head = replace(reply, body=b"")
+            result = await compute(format_reply, self._settings, operation, head, pages, call.selection)
+        except Exception as error:
+            result = unusable_reply_result(operation, reply, error)
+        return await self.outputs.conform(operation, result) if operation.output else result
 
-    async def _confirm(self, job: PreparedCall, call: CallContext) -> None:
-        label = job.tool.name or job.tool.title
-        if job.tool.confirm and self.confirms and not call.confirmed and not call.dialogue.journal.is_covered(label):
-            request = await self.describe(job, call.caller)
-            await confirmation.require_confirmation(job.tool.confirm, label, job.arguments, request, call.dialogue)
+    async def fetch(
+        self, call: PreparedCall, caller: Caller, context: CallContext | None = None
+    ) -> tuple[Operation, Page]:
+        """Get a call's first page, or the last status of the job that it starts, and the operation that shapes it."""
+        operation, request = call.tool, call.request
+        assert isinstance(operation, Operation) and request
+        if isinstance(operation.task, Poll):
+            return await self._polling.run_job(operation, call.arguments, request, caller, context)
+        if call.page_token not in (None, ""):
+            return operation, await self.pager.resume(operation, caller, call.arguments, call.page_token)
+        reply = await self.send(operation, request, caller)
+        return operation, await read_page(operation, call.arguments, request, reply)
+
+    async def send(self, operation: Operation, request: UpstreamRequest, caller: Caller) -> Reply:
+        """Send one request to the API, with an audit line for a write and a span under telemetry.
+
+        Every request goes through here, later pages and polls too.
+        """
+        upstreams, telemetry = self.upstreams, self._telemetry
+        # A link or a Location is fetched with GET, also for an operation that writes.
+        reads = operation.hints.read_only or request.rooted
+        if reads and not telemetry and not tracing.current.get():
+            return await upstreams.send(operation, request, caller)
+        unrecorded: nullcontext[JsonObject] = nullcontext({})
+        with (
+            telemetry.sending(operation, request, upstreams.base_url(operation)) if telemetry else unrecorded as span,
+            unrecorded if reads else audit.api_write(operation, caller) as line,
+        ):
+            reply = await upstreams.send(operation, tracing.with_trace_headers(request), caller)
+            span["status"] = line["status"] = reply.status
+            return reply
+
+    async def read_all(
+        self, operation: Operation, page: Page, caller: Caller, selection: "Selection | None" = None
+    ) -> Payload | None:
+        """Gather all pages and narrow them, unmasked and whole, for a handler or a resource.
+
+        A later page that fails raises like the first, since a value has no place to say that it is incomplete.
+        """
+        try:
+            pages = await self.pager.merge_all_pages(operation, caller, page)
+            payload = pages.payload and await compute(apply_pick, operation, pages.payload)
+            if payload and selection:
+                payload, _ = await compute(apply_selection, selection, payload, True)
+        except Exception as error:
+            raise ToolError(describe_unusable_reply(operation, page.reply, describe_reply_error(error))) from None
+        if pages.failure:
+            raise pages.failure
+        return payload
 
     @cached_property
     def _polling(self) -> "Polling":
         from .polling import Polling
 
-        return Polling(self._upstreams, self.internal, self._settings.task_ttl)
-
-    async def _follow(self, job: PreparedCall, call: CallContext) -> ToolResult:
-        tool, caller = job.tool, call.caller
-        assert isinstance(tool, Operation) and job.request
-        shown, page = await self._polling.last_page(tool, job.arguments, job.request, caller, call)
-        result = await page_result(self.pager, self._settings, shown, page, caller, parse_selection(job.selection))
-        return await self._outputs.fit(tool, result)
-
-    async def _raw_value(self, job: PreparedCall, caller: Caller) -> Json:
-        """Send a job's request for a handler, and give the reply as the journal keeps it."""
-        tool, request = job.tool, job.request
-        assert isinstance(tool, Operation) and request
-        if isinstance(tool.task, Poll):
-            tool, page = await self._polling.last_page(tool, job.arguments, request, caller)
-        else:
-            page = await self.pager.first(tool, caller, job.arguments, request, job.page)
-        return raw_value(await whole_payload(self.pager, tool, page, caller))
-
-    async def _step(self, job: PreparedCall, call: CallContext) -> Json:
-        tool = job.tool
-        assert isinstance(tool, Operation) and job.request
-        action = partial(self._raw_value, job, call.caller)
-        writes = not tool.hints.read_only
-        name = tool.name or f"{tool.api} {tool.title}".lstrip()
-        return await call.dialogue.journal.step(name, job.arguments, action, writes=writes)
-
-    async def _result(self, value: Json, tool: Handler, caller: Caller) -> ToolResult:
-        """Make a result of what a handler returned. Encoding it here makes a bad value the handler's fault."""
-        if value is None:
-            return ToolResult([text("Done, with no content.")])
-        if isinstance(value, Block):
-            value = ToolResult([value])
-        elif isinstance(value, list | tuple) and any(isinstance(item, Block) for item in value):
-            value = ToolResult([item if isinstance(item, Block) else text(to_text(item)) for item in value])
-        secrets = self._upstreams.secrets(caller)
-        if isinstance(value, ToolResult):
-            return await compute(masked_result, value, secrets)
-        return await compute(handler_result, as_payload(value), self._settings, secrets, not tool.hints.read_only)
+        return Polling(self.upstreams, self.send, self.internal, self._settings.task_ttl)
 
 
 def _build_request(
@@ -310,15 +226,3 @@ def _build_request(
     elif is_heavy(encode(arguments)):
         leave_loop()
     return builder.build(arguments)
-
-
-def _handler_arguments(validator: ArgumentValidator, arguments: JsonObject) -> JsonObject:
-    """Validate a handler's arguments, and give them as the Python values that it expects."""
-    tool = validator.tool
-    validator.check(arguments)
-    data = encode(arguments)
-    if not tool.hints.read_only:
-        refuse_redacted(data)
-    # JSON Schema counts 2.0 as an integer, and some models write it so. Python's `range` and indices do not.
-    typed: JsonObject = as_typed(decode_for_handler(data), [tool.input], tool.input.get("$defs", {}))
-    return typed

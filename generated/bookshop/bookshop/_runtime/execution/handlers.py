@@ -1,17 +1,23 @@
-"""Calls the functions of the handlers module."""
+"""Runs the functions of the handlers module, and the calls that they make through their `Context`."""
 
 import asyncio
 import contextvars
 import inspect
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from types import ModuleType
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
+import msgspec
+
+from ..auth.scopes import require_scopes
+from ..caller import Caller
+from ..content import Block, ToolResult, text
 from ..declarations import (
     Confirm,
     Handler,
@@ -23,35 +29,248 @@ from ..declarations import (
     Operation,
     PathParam,
     QueryParam,
+    Server,
+    Tool,
 )
 from ..elicitation.branches import tracking_tasks
-from ..elicitation.dialogue import InputRequired
-from ..elicitation.journal import Journal, Stopped
+from ..elicitation.dialogue import CallContext, InputRequired
+from ..elicitation.journal import Stopped
 from ..errors import RpcError, ToolError
 from ..handler import AdhocRequest, Context, python_name
 from ..hints import actions_in, hints_for
+from ..json_codec import decode_for_handler, encode
+from ..masking import refuse_redacted, request_secrets
+from ..observability import audit
+from ..offload import compute
+from ..results.formatting import as_payload, handler_result, mask_result, raw_value
+from ..schemas.validation import ArgumentValidator
+from ..settings import Settings
+from ..store.vault import Vault
+from ..text import to_text
+from ..upstream.encoding.bodies import coerce_integers
 from ..upstream.encoding.builder import PLACEHOLDER
 
-_METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
-# A handler may put an argument into the path, and APIs refuse much longer ones.
-_LONGEST_TARGET = 2048
-_cached_hints = lru_cache(1024)(hints_for)
+if TYPE_CHECKING:
+    from .executor import Executor, PreparedCall
 
 log = logging.getLogger("mcp.handler")
 
-# Their own pools: the loop's default one is small, and name lookups wait in it.
+_METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
+# A handler may put an argument into the path, and APIs refuse much longer ones.
+_MAX_TARGET = 2048
 _THREADS = 64
-_LEVELS = 16
-_level = contextvars.ContextVar("level", default=0)
-"""How many blocking functions wait for the running code."""
+_MAX_NESTING = 16
+
+_cached_hints = lru_cache(1024)(hints_for)
+_nesting = contextvars.ContextVar("nesting", default=0)
+"""The number of blocking functions that are waiting for the running code."""
 
 
-def adhoc_operation(api: str, request: AdhocRequest) -> tuple[Operation, JsonObject]:
+class HandlerRunner:
+    """Calls handlers, and serves their `Context` through the executor."""
+
+    def __init__(
+        self,
+        executor: "Executor",
+        server: Server,
+        settings: Settings,
+        module: ModuleType | None,
+        vault: Vault,
+        announce: Callable[[str], Awaitable[None]],
+    ) -> None:
+        self._executor = executor
+        self._settings = settings
+        self._module = module
+        self._apis = [api.name for api in server.apis]
+        self._tools: dict[str, Tool] = {tool.name: tool for tool in (*server.internal, *server.tools)}
+        # Not the loop's default pool, which is small and resolves names. One for each level of nesting, or handlers
+        # that each wait for a blocking function could take all the threads that those functions need.
+        self._pools = [ThreadPoolExecutor(_THREADS, "handler") for _ in range(_MAX_NESTING)]
+        self.vault = vault
+        self.confirms = settings.confirm
+        self.announce = announce
+
+    async def validate(self, validator: ArgumentValidator, arguments: JsonObject) -> JsonObject:
+        """Check a handler's arguments against its schema and its signature, and return them as Python values."""
+        tool = validator.tool
+        assert isinstance(tool, Handler)
+        arguments = await compute(_python_arguments, validator, arguments)
+        declared = tool.input.get("properties", {})
+        # An open schema admits names that the function lacks, and names that become the same keyword as a checked one.
+        if undeclared := [name for name in arguments if name not in declared]:
+            with handler_errors(tool.function):
+                parameters = list(inspect.signature(getattr(self._module, tool.function)).parameters.values())
+            takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+            named = {each.name for each in parameters[1:]}
+            taken = {*map(python_name, declared), *(each.name for each in parameters[:1])}
+            for name in undeclared:
+                if (keyword := python_name(name)) in taken or not (takes_any or keyword in named):
+                    raise ToolError(f'{tool.name} does not take the argument "{name[:100]}". Leave it out.')
+                taken.add(keyword)
+        return arguments
+
+    async def run_tool(self, call: "PreparedCall", context: CallContext) -> ToolResult:
+        """Run a tool's handler for a client, and make a result of what it returns."""
+        tool = call.tool
+        assert isinstance(tool, Handler)
+        context.confirmed = tool.confirm is not None
+        if tool.stateless_answers:
+            context.dialogue.accept_stateless_answers()
+        with audit.handler_run(tool, context.caller) as line:
+            value = await self.run_function(tool.function, call.arguments, context)
+            # A value that cannot be encoded is the handler's problem.
+            with handler_errors(tool.function):
+                result = await self._executor.outputs.conform(tool, await self._to_result(value, tool, context.caller))
+            line["outcome"] = "error" if result.is_error else "ok"
+            return result
+
+    async def run_function(self, name: str, arguments: JsonObject, context: CallContext) -> Json:
+        """Run the handler of a tool, a resource or a prompt for a client, and return its value."""
+        journal = context.dialogue.journal
+        journal.known_values.append(arguments)
+        request_secrets.set(partial(self._executor.upstreams.secrets, context.caller))
+        value = await self._invoke(name, arguments, context)
+        journal.check_values(value)
+        return value
+
+    # What a handler's Context calls
+
+    async def call_tool(self, name: str, arguments: JsonObject, context: CallContext) -> Json:
+        """Serve `Context.call`."""
+        if (tool := self._tools.get(name)) is None:
+            raise LookupError(f"there is no tool or operation called {name!r}")
+        require_scopes(context.caller, tool.scopes)
+        call = await self._executor.validate(tool, arguments, context)
+        await self._executor.confirm(call, context)
+        if not isinstance(tool, Handler):
+            return await self._send_once(call, context)
+        inner = msgspec.structs.replace(context, confirmed=context.confirmed or tool.confirm is not None)
+        return await self._invoke(tool.function, call.arguments, inner)
+
+    async def call_api(self, api: str, request: AdhocRequest, context: CallContext) -> Json:
+        """Serve `Context.request`."""
+        if api not in self._apis and (api or len(self._apis) != 1):
+            raise LookupError(f"api= must be one of the manifest's APIs: {', '.join(self._apis) or 'it has none'}")
+        call = await self._executor.build(*_as_operation(api if len(self._apis) > 1 else "", request))
+        await self._executor.confirm(call, context)
+        return await self._send_once(call, context)
+
+    async def call_once(self, function: partial[Json], context: CallContext) -> Json:
+        """Serve `Context.once`."""
+        name = getattr(function.func, "__name__", type(function.func).__name__)
+        if name == "<lambda>":
+            name = f"the function at line {function.func.__code__.co_firstlineno}"
+
+        async def action() -> Json:
+            # A later round could not raise the function's own exception, so no round does.
+            with handler_errors(name):
+                return await self._await(function)
+
+        given = (function.args, function.keywords)
+        try:
+            inputs = msgspec.to_builtins(given, enc_hook=repr, str_keys=True, order="deterministic")
+        except (TypeError, ValueError, RecursionError):
+            inputs = repr(given)
+        return await context.dialogue.journal.step(name, inputs, action, writes=True, legacy=repr(given))
+
+    async def _send_once(self, call: "PreparedCall", context: CallContext) -> Json:
+        """Send an operation's request as a step of the journal, so that a later round gets the recorded reply."""
+        executor, tool, caller = self._executor, call.tool, context.caller
+        assert isinstance(tool, Operation)
+
+        async def action() -> Json:
+            operation, page = await executor.fetch(call, caller)
+            return raw_value(await executor.read_all(operation, page, caller, call.selection))
+
+        name = tool.name or f"{tool.api} {tool.title}".lstrip()
+        return await context.dialogue.journal.step(name, call.arguments, action, writes=not tool.hints.read_only)
+
+    async def _invoke(self, name: str, arguments: JsonObject, context: CallContext) -> Json:
+        with handler_errors(name), tracking_tasks():
+            context.dialogue.journal.add_handler(handler := getattr(self._module, name))
+            keywords = {python_name(key): value for key, value in arguments.items()}
+            return await self._await(partial(handler, Context(self, context), **keywords))
+
+    async def _await(self, function: Callable[[], Json]) -> Json:
+        """Call a function and await its outcome. A plain function runs in a thread."""
+        outcome = function() if inspect.iscoroutinefunction(function) else await self._in_thread(function)
+        return await outcome if inspect.isawaitable(outcome) else outcome
+
+    async def _in_thread(self, function: Callable[[], Json]) -> Json:
+        if (level := _nesting.get()) == _MAX_NESTING:
+            raise RecursionError(f"blocking handlers call each other more than {_MAX_NESTING} deep")
+        variables = contextvars.copy_context()
+        variables.run(_nesting.set, level + 1)
+        return await asyncio.wrap_future(self._pools[level].submit(variables.run, _without_stop_iteration, function))
+
+    async def _to_result(self, value: Json, tool: Handler, caller: Caller) -> ToolResult:
+        if value is None:
+            return ToolResult([text("Done, with no content.")])
+        if isinstance(value, Block):
+            value = ToolResult([value])
+        elif isinstance(value, list | tuple) and any(isinstance(item, Block) for item in value):
+            value = ToolResult([item if isinstance(item, Block) else text(to_text(item)) for item in value])
+        secrets = self._executor.upstreams.secrets(caller)
+        if isinstance(value, ToolResult):
+            return await compute(mask_result, value, secrets)
+        return await compute(handler_result, as_payload(value), self._settings, secrets, not tool.hints.read_only)
+
+
+@contextmanager
+def handler_errors(name: str) -> Iterator[None]:
+    """Log a handler's unexpected exception, and raise a ToolError without its text, which may hold anything."""
+    try:
+        yield
+    except BaseException as error:
+        # A task group wraps what its tasks raise.
+        intended = [each for each in _leaves(error) if _is_intended(each)]
+        if len(intended) < len(_leaves(error)):
+            log.exception("The handler %s failed", name)
+        if intended:
+            raise intended[0] from None
+        problem = "is not written yet" if isinstance(error, NotImplementedError) else "failed"
+        raise ToolError(f"The handler {name} {problem}. The server's log has the details.") from None
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    return [leaf for e in error.exceptions for leaf in _leaves(e)] if isinstance(error, BaseExceptionGroup) else [error]
+
+
+def _is_intended(error: BaseException) -> bool:
+    if isinstance(error, asyncio.CancelledError):
+        # A handler that awaits a task it has cancelled raises this too, and its client still needs a response.
+        return bool((task := asyncio.current_task()) and task.cancelling())
+    return isinstance(error, ToolError | RpcError | InputRequired | Stopped | KeyboardInterrupt | GeneratorExit)
+
+
+def _without_stop_iteration(function: Callable[[], Json]) -> Json:
+    try:
+        return function()
+    except StopIteration as error:
+        # A future cannot carry this one, and whoever awaits it would wait for good.
+        raise RuntimeError("the function raised StopIteration") from error
+
+
+def _python_arguments(validator: ArgumentValidator, arguments: JsonObject) -> JsonObject:
+    tool = validator.tool
+    validator.check(arguments)
+    data = encode(arguments)
+    if not tool.hints.read_only:
+        refuse_redacted(data)
+    # JSON Schema counts 2.0 as an integer, and some models write it so. Python's `range` and indices do not.
+    typed: JsonObject = coerce_integers(decode_for_handler(data), [tool.input], tool.input.get("$defs", {}))
+    return typed
+
+
+def _as_operation(api: str, request: AdhocRequest) -> tuple[Operation, JsonObject]:
+    """Declare a handler's own request as an operation, so that it is built and confirmed like any other."""
     method, path = request.method, request.path
     if not path.startswith("/"):
         raise ValueError("the path of a request starts with /, and is relative to the API's base URL")
-    if (holes := set(PLACEHOLDER.findall(path))) != request.params.keys():
-        raise ValueError(f"the path has the placeholders {sorted(holes)}, but params has {sorted(request.params)}")
+    if (placeholders := set(PLACEHOLDER.findall(path))) != request.params.keys():
+        raise ValueError(
+            f"the path has the placeholders {sorted(placeholders)}, but params has {sorted(request.params)}"
+        )
     # For a handler that wrote an argument into the path itself.
     if ".." in re.split(r"[/\\;]", unquote(path.partition("?")[0])):
         raise ToolError('The request was not sent, as ".." would lead it to another path.')
@@ -79,80 +298,5 @@ def adhoc_operation(api: str, request: AdhocRequest) -> tuple[Operation, JsonObj
 
 def _hints(request: AdhocRequest) -> Hints:
     overrides = {name: value for name, value in request.headers.items() if name.lower() in _METHOD_OVERRIDES}
-    target = request.path[:_LONGEST_TARGET] + actions_in(request.query) + actions_in(overrides)
+    target = request.path[:_MAX_TARGET] + actions_in(request.query) + actions_in(overrides)
     return _cached_hints(request.method, target)
-
-
-@contextmanager
-def handler_errors(name: str) -> Iterator[None]:
-    """An exception's text may hold anything, so the caller learns only that there was one."""
-    try:
-        yield
-    except BaseException as error:
-        # A task group wraps what its tasks raise.
-        meant = [each for each in _leaves(error) if _is_meant(each)]
-        if len(meant) < len(_leaves(error)):
-            log.exception("The handler %s failed", name)
-        if meant:
-            raise meant[0] from None
-        fault = "is not written yet" if isinstance(error, NotImplementedError) else "failed"
-        raise ToolError(f"The handler {name} {fault}. The server's log has the details.") from None
-
-
-def _leaves(error: BaseException) -> list[BaseException]:
-    return [leaf for e in error.exceptions for leaf in _leaves(e)] if isinstance(error, BaseExceptionGroup) else [error]
-
-
-def _is_meant(error: BaseException) -> bool:
-    if isinstance(error, asyncio.CancelledError):
-        # A handler that awaits a task it has cancelled raises this too, and its client still needs a response.
-        return bool((task := asyncio.current_task()) and task.cancelling())
-    return isinstance(error, ToolError | RpcError | InputRequired | Stopped | KeyboardInterrupt | GeneratorExit)
-
-
-class HandlerFunctions:
-    def __init__(self, module: ModuleType | None) -> None:
-        self._module = module
-        # In one pool, handlers that each wait for a blocking function could take all the threads that those need.
-        self._pools = [ThreadPoolExecutor(_THREADS, "handler") for _ in range(_LEVELS)]
-
-    def check(self, tool: Handler, arguments: JsonObject) -> None:
-        """An open schema lets through names that the function lacks, and other spellings of a name that it checks."""
-        declared = tool.input.get("properties", {})
-        if not (others := [name for name in arguments if name not in declared]):
-            return
-        with handler_errors(tool.function):
-            parameters = list(inspect.signature(getattr(self._module, tool.function)).parameters.values())
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
-        named = {each.name for each in parameters[1:]}
-        taken = {*map(python_name, declared), *(each.name for each in parameters[:1])}
-        for name in others:
-            if (keyword := python_name(name)) in taken or not (takes_any or keyword in named):
-                raise ToolError(f'{tool.name} does not take the argument "{name[:100]}". Leave it out.')
-            taken.add(keyword)
-
-    async def call(self, name: str, context: Context, arguments: JsonObject, journal: Journal) -> Json:
-        with handler_errors(name), tracking_tasks():
-            journal.add_handler(handler := getattr(self._module, name))
-            keywords = {python_name(key): value for key, value in arguments.items()}
-            return await self.run(partial(handler, context, **keywords))
-
-    async def run(self, function: Callable[[], Json]) -> Json:
-        """A plain function runs in a thread."""
-        outcome = function() if inspect.iscoroutinefunction(function) else await self._in_thread(function)
-        return await outcome if inspect.isawaitable(outcome) else outcome
-
-    async def _in_thread(self, function: Callable[[], Json]) -> Json:
-        if (level := _level.get()) == _LEVELS:
-            raise RecursionError(f"blocking handlers call each other more than {_LEVELS} deep")
-        context = contextvars.copy_context()
-        context.run(_level.set, level + 1)
-        return await asyncio.wrap_future(self._pools[level].submit(context.run, _guarded, function))
-
-
-def _guarded(function: Callable[[], Json]) -> Json:
-    try:
-        return function()
-    except StopIteration as error:
-        # A future cannot carry this one, and whoever awaits it would wait for good.
-        raise RuntimeError("the function raised StopIteration") from error

@@ -1,4 +1,4 @@
-"""One log line for each write: who, what and how it ended. Never an argument's value."""
+"""Logs one audit line for each write: who made it, what it was and how it ended. Never an argument's value."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ _handler: ContextVar[str] = ContextVar("handler", default="")
 
 
 class _Line:
-    """Gives its fields, for the block to add its `outcome` or the reply's `status`, and logs them at the end."""
+    """A context manager that logs an audit line on exit. The block adds its `outcome` or the reply's `status`."""
 
     def __init__(self, event: str, fields: JsonObject) -> None:
         self._event = event
@@ -44,13 +44,14 @@ class _Line:
 
 
 def api_write(operation: Operation, caller: Caller) -> _Line:
+    """Audit a request that writes to an API."""
     tool, path = _handler.get() or operation.name, operation.path.partition("?")[0]
     return _Line("write", {"caller": caller.account, "tool": tool, "method": operation.method, "path": path})
 
 
 @contextmanager
 def handler_run(tool: Handler, caller: Caller) -> Iterator[JsonObject]:
-    """What a handler changes by itself cannot be seen, so each run of one that is not read-only has a line too."""
+    """Audit a run of a handler that is not read-only, since the server cannot see what it changes by itself."""
     token = _handler.set(tool.name)
     fields: JsonObject = {"caller": caller.account, "tool": tool.name}
     try:

@@ -1,4 +1,4 @@
-"""The server's log, on stderr: a JSON object a line, or plain lines for a terminal."""
+"""Writes the server's log to stderr: a JSON object a line, or plain lines for a terminal."""
 
 import logging
 import re
@@ -14,7 +14,7 @@ from ..declarations import JsonObject
 from ..masking import MASK, Secret, mask_text, request_secrets
 from ..settings import Settings
 from ..streams import writers
-from ..upstream.auth.fields import operator_headers, secrets_in_path
+from ..upstream.auth.fields import parse_operator_headers, secrets_in_path
 from ..upstream.variables import HEADERS, URL
 
 _SECRET_VARIABLE = re.compile(
@@ -24,19 +24,19 @@ _SECRET_VARIABLE = re.compile(
 _PART = re.compile(r'[^\s,:"{}]+')
 _URL_PASSWORD = re.compile(r"://[^/:@]*:([^/]+)@")
 # Masking a shorter value would garble ordinary words.
-_SHORTEST_MASKED = 6
+_MIN_MASKED = 6
 
 _log = logging.getLogger("mcp")
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 class LogFormatter(logging.Formatter):
-    """Adds what a record has under `extra={"fields": ...}`."""
+    """Formats a record with secrets masked, and with the fields given as `extra={"fields": ...}`."""
 
     def __init__(self, environ: Mapping[str, str], *, readable: bool) -> None:
         super().__init__()
         self._readable = readable
-        self._secrets = [Secret(each) for each in set(_secrets(environ)) if len(each) >= _SHORTEST_MASKED]
+        self._secrets = [Secret(each) for each in set(_secrets(environ)) if len(each) >= _MIN_MASKED]
 
     def format(self, record: logging.LogRecord) -> str:
         time, level = datetime.fromtimestamp(record.created, UTC), record.levelname.lower()
@@ -56,13 +56,13 @@ class LogFormatter(logging.Formatter):
         return value if (masked := self._masked(text := str(value))) == text else masked
 
     def _masked(self, text: str) -> str:
-        """A handler's exception, or a library's message, may quote a credential."""
+        """Mask credentials, which a handler's exception or a library's message may quote."""
         text = text.encode(errors="backslashreplace").decode()
         return mask_text([*self._secrets, *request_secrets.get()()], text, strict=True, replacement=MASK)
 
 
 def configure_logging(settings: Settings) -> None:
-    """An application that has set up logging of its own keeps it."""
+    """Send the log to stderr, unless the application has set up logging of its own."""
     handler = logging.StreamHandler()
     handler.setFormatter(LogFormatter(settings.environ, readable=sys.stderr.isatty()))
     logging.basicConfig(handlers=[handler])
@@ -70,9 +70,9 @@ def configure_logging(settings: Settings) -> None:
 
 
 def log_event(logger: logging.Logger, event: str, fields: JsonObject) -> None:
-    """`logger.info`, for a child of the server's logger and an event that every call may have.
+    """Log a frequent event at level info, on a child of the server's logger.
 
-    A LogRecord is a tenth of a small call's cost, so one is made only where the application has a use for it.
+    A LogRecord is a tenth of a small call's cost, so one is made only if the application has its own handlers.
     """
     if not logger.isEnabledFor(logging.INFO):
         return
@@ -97,7 +97,7 @@ def _secrets(environ: Mapping[str, str]) -> Iterator[str]:
     for name, value in environ.items():
         if name.startswith(HEADERS):
             with suppress(ValueError):
-                yield from (secret.value for secret in operator_headers(value.strip()).secrets)
+                yield from (secret.value for secret in parse_operator_headers(value.strip()).secrets)
         elif name.startswith(URL):
             yield from (secret.value for secret in secrets_in_path(value.partition("//")[2]))
         elif _SECRET_VARIABLE.search(name):

@@ -1,6 +1,6 @@
-"""Spans and metrics by OpenTelemetry's conventions for MCP and for HTTP clients.
+"""Records spans and metrics by OpenTelemetry's conventions for MCP and for HTTP clients.
 
-Attributes hold names that the server declares, and numbers. An argument, URL or error text could hold a secret.
+Attributes hold only numbers and names that the server declares, as an argument, URL or error could hold a secret.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ from ..errors import RpcError, SettingError
 from ..protocol.request import VERSION, RpcRequest
 from ..settings import read_variable, url
 from ..upstream import messages
-from ..upstream.base_urls import Url
+from ..upstream.messages import Url
 from . import tracing
 
 _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
@@ -40,7 +40,7 @@ _PROPAGATOR = TraceContextTextMapPropagator()
 
 
 def install_providers(server: Server, exporters: Mapping[str, Sequence[str]], environ: Mapping[str, str]) -> None:
-    """A provider that the application or `opentelemetry-instrument` has set up stays. Raises SettingError."""
+    """Install tracer and meter providers, unless the application has its own. Raises SettingError."""
     own = Resource.create({"service.name": server.name, "service.version": server.version})
     resource = own.merge(OTELResourceDetector().detect())
     if "TRACES" in exporters and not isinstance(trace.get_tracer_provider(), TracerProvider):
@@ -78,6 +78,8 @@ def _exporter(signal: str, name: str, environ: Mapping[str, str]) -> Any:
 
 
 class Telemetry:
+    """Records a span and a duration for each MCP request, and for each request to an API."""
+
     def __init__(self, server: Server, exporters: Mapping[str, Sequence[str]], environ: Mapping[str, str]) -> None:
         install_providers(server, exporters, environ)
         self._tracer, meter = trace.get_tracer("mcp"), metrics.get_meter("mcp")
@@ -95,6 +97,7 @@ class Telemetry:
         }
 
     async def handle(self, method: Callable[[RpcRequest], Awaitable[T]], request: RpcRequest) -> T:
+        """Run an MCP method in a server span."""
         name, attributes = self._describe(request)
         with self._measure(SpanKind.SERVER, name, attributes):
             result = await method(request)
@@ -104,7 +107,7 @@ class Telemetry:
 
     @contextmanager
     def sending(self, operation: Operation, request: messages.UpstreamRequest, base: Url) -> Iterator[JsonObject]:
-        """Gives a place for the reply's `status`."""
+        """Open a client span for a request to an API. The block sets `status` in the dict that it gets."""
         attributes = {"http.request.method": request.method, "server.address": base.host, "server.port": base.port}
         name = request.method
         outcome: JsonObject = {}
@@ -119,7 +122,7 @@ class Telemetry:
                 attributes["error.type"] = str(outcome["status"])
 
     async def flush(self) -> None:
-        """A collector that is down must not hold up the exit."""
+        """Export what is buffered, giving up after a few seconds so that a collector cannot hold up the exit."""
         worker = threading.Thread(target=flush_providers, daemon=True)
         worker.start()
         await asyncio.to_thread(worker.join, _FLUSH_SECONDS)
@@ -138,7 +141,7 @@ class Telemetry:
 
     @contextmanager
     def _measure(self, kind: SpanKind, name: str, attributes: JsonObject) -> Iterator[None]:
-        """Records `attributes` as they stand at the end."""
+        """Run a block in a span, and record its duration with `attributes` as they are at the end."""
         # A task's call to the API has no span around it, but has the context of the request that made the task.
         nested = kind is SpanKind.CLIENT and trace.get_current_span().get_span_context().is_valid
         parent = None if nested else _PROPAGATOR.extract(tracing.current.get())

@@ -1,4 +1,4 @@
-"""Finds the list in a reply, and what the members and headers around it say about paging."""
+"""Finds the list in a reply, and reads the paging metadata from the members and headers around it."""
 
 import hashlib
 import re
@@ -13,19 +13,28 @@ from msgspec.structs import replace
 
 from ..declarations import Json, Operation
 from ..offload import compute, leave_loop
-from ..results.payload import LARGE, Document, Payload, first_byte, items_of, leading_fields, members_of, size_of
+from ..results.payload import (
+    LARGE_TO_SCAN,
+    Document,
+    Payload,
+    first_byte,
+    items_of,
+    leading_fields,
+    members_of,
+    size_of,
+)
 from ..results.reply import Page
 from ..upstream.messages import UpstreamRequest
-from .page_arguments import PageArguments, integer, normalized
+from .page_arguments import PageArguments, normalize_key, parse_integer
 
 Fields: TypeAlias = tuple[str, ...]
 
-MAX_VALUE = 8192
-"""The longest link or cursor, in bytes."""
+MAX_CURSOR_SIZE = 8192
+"""The maximum size of a link or cursor, in bytes."""
 MAX_MEMBERS = 100
-"""An object with more is a record or a map, and no envelope."""
+"""The maximum number of members in an envelope. A larger object is a record or a map."""
 
-# Names are normalized. Where a tuple has several, the first that the reply has counts.
+# Names are normalized. Where a tuple has several, the first one present in the reply is used.
 ITEMS = ("items", "data", "results", "values", "value", "entries", "records", "content", "resources", "hits", "rows")
 NOT_ITEMS = frozenset({"errors", "warnings", "links", "included", "sort", "schemas", "facets", "columns"})
 METADATA = re.compile(r"(response)?meta(data)?|pag(e|es|ing|ination|einfo|eable)|links|cursors?|info|resultinfo")
@@ -44,49 +53,27 @@ _PAGES = ("totalpages", "pagecount", "numpages", "nbpages", "pages")
 _PAGE = ("currentpage", "page", "pagenumber", "pageindex", "pageno", "pagenum", "number")
 _SIZE = ("perpage", "pagesize", "itemsperpage", "limit", "maxresults", "pagelen", "size")
 _OFFSET = ("offset", "startat", "startindex", "skip", "start")
-_OTHER_PAGES = frozenset({"first", "prev", "previous", "last"})
-_NEVER_CURSORS = frozenset({"kind", "etag", "object", "apiversion", "resourceversion", "url", "self", "selflink"})
-_ABOUT_THE_LIST = _NEVER_CURSORS | {*_TOTAL, "totalsize", "resultsizeestimate"}
+_OTHER_RELATIONS = frozenset({"first", "prev", "previous", "last"})
+_NOT_CURSORS = frozenset({"kind", "etag", "object", "apiversion", "resourceversion", "url", "self", "selflink"})
+_LIST_METADATA = _NOT_CURSORS | {*_TOTAL, "totalsize", "resultsizeestimate"}
 
 _LINK = re.compile(r'<([^<>]*)>((?:[^<"]|"[^"]*")*+)')
 _RELATION = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))', re.IGNORECASE)
 _URL = re.compile(r"https?://|/|[^\s?]*\?[^\s=]+=")
 _PAGING_URL = re.compile(r"[?&][^=&]*(page|offset|skip|cursor|token|after|start|marker|since|continu)|/page", re.I)
 _HEADER = re.compile(r"(?:x-(?:wp-|pagination-)?|pagination-)(.+)|(total-count|next-.+)")
-_LIKE_A_TOKEN = re.compile(r"(?!prev|.*sync).*(token|next|page|cursor|marker|continu)")
+_TOKEN_NAME = re.compile(r"(?!prev|.*sync).*(token|next|page|cursor|marker|continu)")
 _CONTENT_RANGE = re.compile(r"(?!bytes)(?:\w+ )?[0-9]+-[0-9]+/([0-9]+)")
 _EMPTY = re.compile(rb"\[\s*\]")
-_SIGNS = (b"next", b"more", b'"total', b'count"', b'last"', b"continu", b"truncated")
-_SAMPLE = 4096
-
-
-def may_be_page(page: Page) -> bool:
-    """Rule out most replies cheaply, for a tool that shows no sign of paging."""
-    headers, payload = page.reply.headers, page.payload
-    if "link" in headers:
-        return True
-    if not isinstance(payload, Document):
-        return False
-    data = payload.data
-    if data[:1] == b"[":
-        return any(map(headers.__contains__, ("x-total-count", "x-total", "x-next-page", "content-range")))
-    if (start := data.find(b"[")) < 0:
-        return False
-    # An envelope's own members come before its lists or after them.
-    sample = data if len(data) <= 2 * _SAMPLE else data[: min(start + 256, _SAMPLE)] + data[-_SAMPLE:]
-    if "x-total-count" not in headers and not any(map(sample.lower().__contains__, _SIGNS)):
-        return False
-    # Many records have a count or a total, and only a member for the next page could make one of them a page.
-    members = payload.members
-    return len(members) <= MAX_MEMBERS and ("id" not in members or any(map(_tells_of_next, map(normalized, members))))
 
 
 @lru_cache(1024)
-def _tells_of_next(name: str) -> bool:
+def is_paging_member(name: str) -> bool:
+    """Return whether a member with this normalized name could refer to a next page."""
     return bool(name in (*MORE, "islast") or "next" in name or METADATA.fullmatch(name) or NEXT_CURSOR.fullmatch(name))
 
 
-def _cursor_in(json: bytes | Raw) -> str | int | None:
+def _decode_cursor(json: bytes | Raw) -> str | int | None:
     with suppress(ValueError):
         cursor: str | int = msgspec.json.decode(json, type=str | int)
         return cursor
@@ -96,8 +83,8 @@ def _cursor_in(json: bytes | Raw) -> str | int | None:
 async def read_envelope(
     operation: Operation, arguments: PageArguments, page: Page, fields: Fields | None
 ) -> "Envelope":
-    """Read what a reply says about paging, in a worker process if the reply is large."""
-    if page.payload is None or size_of(page.payload) <= LARGE:
+    """Read a reply's paging metadata, in a worker process if the reply is large."""
+    if page.payload is None or size_of(page.payload) <= LARGE_TO_SCAN:
         return await compute(Envelope, operation, arguments, page, fields)
     bare = Page(page.arguments, UpstreamRequest("", ""), replace(page.reply, body=b""), page.payload)
     return await compute(_read_large, operation, arguments, bare, fields)
@@ -106,8 +93,8 @@ async def read_envelope(
 def _read_large(operation: Operation, arguments: PageArguments, page: Page, fields: Fields | None) -> "Envelope":
     leave_loop()
     envelope = Envelope(operation, arguments, page, fields)
-    # What takes a scan of the list is cached here, and not later on the event loop.
-    _ = envelope.count, envelope.digest, envelope.outer_ids
+    # Cache the properties that scan the list, so that they do not run later on the event loop.
+    _ = envelope.count, envelope.digest, envelope.boundary_ids
     envelope.items = b""
     if not (operation.paginate and operation.paginate.max_pages > 1):
         envelope.arrays = {}
@@ -115,33 +102,33 @@ def _read_large(operation: Operation, arguments: PageArguments, page: Page, fiel
 
 
 class Envelope:
-    """What one reply says about paging. `fields` is where an earlier page of the same call had its list."""
+    """The list and the paging metadata of one reply. `fields` is the list's path in an earlier page of the call."""
 
     def __init__(self, operation: Operation, arguments: PageArguments, page: Page, fields: Fields | None) -> None:
         self.fields: Fields | None = None
-        """Where the list is."""
+        """The path of the list, or None if the reply has none."""
         self.items: bytes | Raw = b"[]"
         self.arrays: dict[Fields, bytes | Raw] = {}
-        """The list, and the arrays beside it that could be one."""
+        """The list and any sibling arrays that could be the list, by path."""
         self.ambiguous = False
-        """Another array could be the list, so that its length proves nothing."""
+        """Whether another array could be the list, which makes the item count unreliable."""
         self.link: str | None = None
         self.cursor: tuple[str, str | int] | None = None
         """The name and value of the next cursor, page number or offset."""
         self.next_fields: Fields = ()
-        """Where the link or the cursor is."""
+        """The path of the next link or cursor."""
         self.more: bool | None = None
         self.no_next_link = False
-        """The reply has a place for a link to the next page, and leaves it empty."""
+        """Whether the reply supports a next link but has none, as with `next: null`."""
         self.no_next_cursor = False
         self.values: dict[str, Json] = {}
-        """The scalars around the list."""
-        self._places: dict[str, Fields] = {}
+        """The scalar members and paging headers, by normalized name."""
+        self._paths: dict[str, Fields] = {}
         self._operation, self._arguments = operation, arguments
         self._is_json = isinstance(page.payload, Document)
         self.only_metadata = False
-        """The reply has nothing but what surrounds a list, as some APIs leave out an empty one."""
-        self._declared = self._named_list = self._record = self._header_link = False
+        """Whether the reply has only list metadata, as from an API that omits an empty list."""
+        self._declared = self._named_list = self._is_record = self._header_link = False
         if isinstance(page.payload, Document):
             self._read_body(page.payload, fields)
         self._read_headers(page.reply.headers)
@@ -154,37 +141,40 @@ class Envelope:
 
     @cached_property
     def digest(self) -> str:
+        """A hash of the items, for detecting a repeated page."""
         return hashlib.sha256(b"".join(map(memoryview, self.arrays.values()))).hexdigest()[:16]
 
     @cached_property
-    def outer_ids(self) -> list[str | int | None]:
-        """The ids of the first item and the last."""
+    def boundary_ids(self) -> list[str | int | None]:
+        """The ids of the first and last items."""
         items = items_of(self.items) or [Raw(b"null")]
         ids = (members_of(item).get("id", b"null") for item in (items[0], items[-1]))
-        return [_cursor_in(each) if len(each) <= MAX_VALUE else None for each in ids]
+        return [_decode_cursor(each) if len(each) <= MAX_CURSOR_SIZE else None for each in ids]
 
     @property
     def failed(self) -> bool:
+        """Whether the body reports an error despite a successful status."""
         return self.values.get("ok") is False or self.values.get("success") is False
 
     @cached_property
     def total(self) -> int | None:
-        total = self.number(*_TOTAL, "total")
+        """The number of items in the whole list, if the reply states it."""
+        total = self.first_integer(*_TOTAL, "total")
         # Elsewhere, `totalSize` is a number of bytes.
         if total is None and (self._arguments.takes_page_token or "done" in self.values):
-            total = self.number("totalsize")
-        if total is None and (count := self.number("count")) is not None:
+            total = self.first_integer("totalsize")
+        if total is None and (count := self.first_integer("count")) is not None:
             # It is as often the length of this page, or the size that was asked for.
             size = self._arguments.size
-            is_total = {"next", "previous"} <= self.values.keys() or "__count" in self._places.get("count", ())
+            is_total = {"next", "previous"} <= self.values.keys() or "__count" in self._paths.get("count", ())
             if is_total or (count > self.count and not (size and size.name == "count")):
                 total = count
         return total
 
     @property
-    def counts_items(self) -> bool:
-        """Whether the total has a name that leaves no doubt. A bare `total` may be a sum of money."""
-        return self.number(*_TOTAL, *_PAGES) is not None
+    def has_explicit_total(self) -> bool:
+        """Whether the total's name shows that it counts items or pages. A bare `total` may be a sum of money."""
+        return self.first_integer(*_TOTAL, *_PAGES) is not None
 
     @property
     def has_previous(self) -> bool:
@@ -192,60 +182,64 @@ class Envelope:
 
     @property
     def pages(self) -> int | None:
-        return self.number(*_PAGES)
+        return self.first_integer(*_PAGES)
 
     @property
     def page(self) -> int | None:
-        return self.number(*_PAGE)
+        return self.first_integer(*_PAGE)
 
     @property
     def size(self) -> int | None:
-        return self.number(*_SIZE) or None
+        return self.first_integer(*_SIZE) or None
 
     @property
     def offset(self) -> int | None:
-        return self.number(*_OFFSET)
+        return self.first_integer(*_OFFSET)
 
     @property
-    def may_hide_cursor(self) -> bool:
-        """Whether a cursor could be there under a name that is not known here."""
-        texts = (name for name, value in self.values.items() if isinstance(value, str) and self._places.get(name))
+    def may_have_unknown_cursor(self) -> bool:
+        """Whether the reply could hold a cursor under an unrecognized name."""
+        texts = (name for name, value in self.values.items() if isinstance(value, str) and self._paths.get(name))
         if self._arguments.takes_page_token:
-            return not (self.fields or self.only_metadata) or any(map(_LIKE_A_TOKEN.match, texts))
-        return not self.fields or not _NEVER_CURSORS.issuperset(texts)
+            return not (self.fields or self.only_metadata) or any(map(_TOKEN_NAME.match, texts))
+        return not self.fields or not _NOT_CURSORS.issuperset(texts)
 
-    def number(self, *names: str) -> int | None:
-        numbers = (integer(self.values[name]) for name in names if name in self.values)
+    def first_integer(self, *names: str) -> int | None:
+        """Return the first non-negative integer among the named values."""
+        numbers = (parse_integer(self.values[name]) for name in names if name in self.values)
         return next((each for each in numbers if each is not None and each >= 0), None)
 
     def is_page(self, continued: bool) -> bool:
-        """Tell a page from a record whose data has an array, `next` or `total`. `continued`: a note led here."""
+        """Return whether the reply is a page, and not a record that happens to have an array, `next` or `total`.
+
+        `continued` means that the call follows a next-page note.
+        """
         arguments, link = self._arguments, self.link
         if self.failed:
             return False
         if self.fields is None:
             if not self._is_json:
                 return bool(link and (_PAGING_URL.search(link) or self._operation.paginate))
-            named = self.cursor and arguments.cursor and self.cursor[0] != "next" and not self._record
+            named = self.cursor and arguments.cursor and self.cursor[0] != "next" and not self._is_record
             bare = self.only_metadata and (continued or arguments.takes_page_token)
             return bool(named or bare or (self._operation.paginate and (link or self.cursor or self.total == 0)))
         if continued or self._declared or not self.fields:
             return True
-        plain_next = self._header_link or "next" in map(normalized, self.next_fields)
+        plain_next = self._header_link or "next" in map(normalize_key, self.next_fields)
         named = bool(
             (link and (_PAGING_URL.search(link) or not plain_next))
             or (self.cursor and (arguments.cursor or not plain_next))
             or (self.more is not None and not self.values.keys().isdisjoint((*MORE[:-1], "islast", "first")))
         )
-        if self._record:
-            return len(self.fields) == 1 and bool(named or (arguments.positions and self.counts_items))
+        if self._is_record:
+            return len(self.fields) == 1 and bool(named or (arguments.positions and self.has_explicit_total))
         return bool(
             named
             or (link and self._named_list and (self._header_link or "?" in link))
             or arguments.positions
             or arguments.size
             or self._operation.paginate
-            or self.number(*_TOTAL, "totalpages") is not None
+            or self.first_integer(*_TOTAL, "totalpages") is not None
             or (self.total is not None and (self.size or "previous" in self.values or self.offset is not None))
             or (self.no_next_link and not self.values.keys().isdisjoint(("previous", "prev", "perpage")))
         )
@@ -262,28 +256,30 @@ class Envelope:
         elif not known:
             self._find_list(document.members, ())
         if self.fields is None and first_byte(document.data) == b"{":
-            self.only_metadata = _ABOUT_THE_LIST.issuperset(map(normalized, document.members))
+            self.only_metadata = _LIST_METADATA.issuperset(map(normalize_key, document.members))
         path = self.fields or fields or ("",)
         containers = [document.members]
         for field in path[:-1]:
             containers.append(members_of(containers[-1].get(field, b"null")))
         if self.fields is not None:
-            beside = containers[-1] if len(containers[-1]) <= MAX_MEMBERS else {}
-            keys = [key for key in beside if first_byte(beside[key]) == b"[" and normalized(key) not in NOT_ITEMS]
-            self.arrays = {(*path[:-1], key): beside[key] for key in keys}
+            siblings = containers[-1] if len(containers[-1]) <= MAX_MEMBERS else {}
+            keys = [
+                key for key in siblings if first_byte(siblings[key]) == b"[" and normalize_key(key) not in NOT_ITEMS
+            ]
+            self.arrays = {(*path[:-1], key): siblings[key] for key in keys}
             self.arrays[self.fields] = self.items
         for depth, members in reversed(list(enumerate(containers))):
             if len(members) <= MAX_MEMBERS:
-                self._record |= not IDENTIFIERS.isdisjoint(map(normalized, members))
-                self._collect(members, path[:depth], "")
+                self._is_record |= not IDENTIFIERS.isdisjoint(map(normalize_key, members))
+                self._collect_scalars(members, path[:depth], "")
 
     def _find_list(self, members: dict[str, Raw], path: Fields) -> None:
         if len(members) > MAX_MEMBERS:
             return
-        names = {key: name for key in members if (name := normalized(key)) not in NOT_ITEMS}
+        names = {key: name for key in members if (name := normalize_key(key)) not in NOT_ITEMS}
         arrays = [key for key in names if first_byte(members[key]) == b"["]
         objects = [key for key in names if first_byte(members[key]) == b"{" and not METADATA.fullmatch(names[key])]
-        usual = (normalized(self._operation.path.rstrip("/").rpartition("/")[2]), *ITEMS)
+        usual = (normalize_key(self._operation.path.rstrip("/").rpartition("/")[2]), *ITEMS)
         named = [key for name in usual for key in arrays if names[key] == name]
         largest = max(named[:1] or arrays + objects, key=lambda key: len(members[key]), default=None)
         if largest in objects and len(path) < 2:
@@ -294,18 +290,18 @@ class Envelope:
             self._named_list = bool(named)
             self.ambiguous = not named and sum(len(members[each]) > 2 for each in arrays) > 1
 
-    def _collect(self, members: dict[str, Raw], path: Fields, prefix: str) -> None:
+    def _collect_scalars(self, members: dict[str, Raw], path: Fields, prefix: str) -> None:
         nested = []
         for key, member in members.items():
-            name, kind = normalized(key), first_byte(member)
+            name, kind = normalize_key(key), first_byte(member)
             if kind not in b"[{":
                 name = "next" if prefix and name in ("href", "url", "uri", "link") else prefix + name
-                if len(member) > MAX_VALUE:
+                if len(member) > MAX_CURSOR_SIZE:
                     self.more = True if NEXT_LINK.fullmatch(name) or NEXT_CURSOR.fullmatch(name) else self.more
                 elif name not in self.values:
                     with suppress(ValueError):
-                        self.values[name], self._places[name] = msgspec.json.decode(member), (*path, key)
-            elif len(member) <= 8 * MAX_VALUE and len(path) < 4 and (*path, key) != self.fields:
+                        self.values[name], self._paths[name] = msgspec.json.decode(member), (*path, key)
+            elif len(member) <= 8 * MAX_CURSOR_SIZE and len(path) < 4 and (*path, key) != self.fields:
                 nested.append((key, name, member))
         for key, name, member in nested:
             if name == "links" and first_byte(member) == b"[":
@@ -314,33 +310,33 @@ class Envelope:
                     self._add_links({str(each.get("rel")): each.get("href") or each.get("url") for each in links})
             elif NEXT_LINK.fullmatch(name) or METADATA.fullmatch(name):
                 inner = members_of(member)
-                if name == "links" and "next" not in inner and not _OTHER_PAGES.isdisjoint(inner):
+                if name == "links" and "next" not in inner and not _OTHER_RELATIONS.isdisjoint(inner):
                     self.no_next_link = True
                 if len(inner) <= MAX_MEMBERS:
-                    self._collect(inner, (*path, key), "next" if NEXT_LINK.fullmatch(name) else "")
+                    self._collect_scalars(inner, (*path, key), "next" if NEXT_LINK.fullmatch(name) else "")
 
     def _read_headers(self, headers: Mapping[str, str]) -> None:
         links: dict[str, Json] = {}
         for header in headers:
             if match := _HEADER.fullmatch(header.lower()):
                 value = headers.get(header, "")
-                if len(value) <= MAX_VALUE:
-                    name = normalized(match[1] or match[2])
+                if len(value) <= MAX_CURSOR_SIZE:
+                    name = normalize_key(match[1] or match[2])
                     self.values.setdefault(name, {"true": True, "false": False}.get(value, value))
         if match := _CONTENT_RANGE.fullmatch(headers.get("content-range", "")):
             self.values.setdefault("totalcount", match[1])
-        for url, parameters in _LINK.findall(headers.get("link", "")[: 8 * MAX_VALUE]):
+        for url, parameters in _LINK.findall(headers.get("link", "")[: 8 * MAX_CURSOR_SIZE]):
             if relation := _RELATION.search(parameters):
                 links |= dict.fromkeys((relation[1] or relation[2] or "").lower().split(), url)
         if links:
             self._add_links(links)
 
     def _add_links(self, links: dict[str, Json]) -> None:
-        """Take the target of each link relation (RFC 8288)."""
+        """Record the next and previous links from a map of link relations (RFC 8288)."""
         self.values.setdefault("prev", links.get("prev") or links.get("previous"))
         if isinstance(target := links.get("next"), str):
             self.link, self._header_link = target, True
-        elif not _OTHER_PAGES.isdisjoint(links):
+        elif not _OTHER_RELATIONS.isdisjoint(links):
             self.no_next_link = True
 
     def _read_next(self, page: Page) -> None:
@@ -352,18 +348,18 @@ class Envelope:
         arguments = self._arguments
         for name, value in self.values.items():
             if NEXT_CURSOR.fullmatch(name) or NEXT_LINK.fullmatch(name):
-                self._take(name, value, self._places.get(name, ()))
-        if not self.cursor and self.values.get("continue") and self._places.get("continue", ())[:1] == ("metadata",):
-            self._take("continue", self.values["continue"], self._places["continue"])
+                self._read_next_value(name, value, self._paths.get(name, ()))
+        if not self.cursor and self.values.get("continue") and self._paths.get("continue", ())[:1] == ("metadata",):
+            self._read_next_value("continue", self.values["continue"], self._paths["continue"])
         # A member that is named like the argument holds the next cursor, unless it only echoes this one.
         for each in (arguments.cursor, arguments.offset, arguments.after):
             if each and not (self.cursor or self.no_next_cursor) and (value := self.values.get(each.name)):
-                opaque = isinstance(value, str) and integer(value) is None
+                opaque = isinstance(value, str) and parse_integer(value) is None
                 if (opaque or each is arguments.cursor) and str(value) != str(each.get(page.arguments)):
-                    self._take(each.name, value, self._places.get(each.name, ()))
+                    self._read_next_value(each.name, value, self._paths.get(each.name, ()))
 
     def _read_declared_next(self, document: Payload | None) -> bool:
-        """Apply `paginate.next`, and say whether that settles the matter."""
+        """Apply `paginate.next`, and return whether it determines the next page."""
         paginate = self._operation.paginate
         if not (paginate and paginate.next and isinstance(document, Document)):
             return False
@@ -388,21 +384,22 @@ class Envelope:
             self.no_next_cursor = True
             return False
         self.next_fields = () if rest else fields
-        if len(found) > MAX_VALUE:
+        if len(found) > MAX_CURSOR_SIZE:
             self.more = True
         elif paginate.kind == "link":
             # The spec gives only the member's name, which may as well hold a cursor or a page number.
-            if self._arguments.positions and not rest and NEXT_LINK.fullmatch(normalized(fields[-1])):
+            if self._arguments.positions and not rest and NEXT_LINK.fullmatch(normalize_key(fields[-1])):
                 return False
             self.link, self._header_link = str(value), False
         elif "?" in str(value) and _URL.match(str(value)):
             self.link = value
         else:
             self.link, self.cursor = None, ("", value)
-        # A link may be taken as it stands, but the cursor beside it can spare the caller `mcp_page`.
+        # Keep looking after a link: a cursor next to it may make `mcp_page` unnecessary.
         return not self.link
 
-    def _take(self, name: str, value: Json, fields: Fields) -> None:
+    def _read_next_value(self, name: str, value: Json, fields: Fields) -> None:
+        """Record a value as the next link, the next cursor, a has-more flag, or the absence of a next page."""
         names_link = bool(NEXT_LINK.fullmatch(name))
         if isinstance(value, bool):
             self.more = value if self.more is None and name != "next" else self.more

@@ -1,4 +1,4 @@
-"""Decides whether a page is the last, and how to ask for the next. The reply's evidence outranks the spec's."""
+"""Decides whether a page is the last, and how to request the next. The reply takes precedence over the spec."""
 
 import re
 from contextlib import suppress
@@ -10,65 +10,70 @@ from msgspec import Struct
 
 from ..declarations import JsonObject, Operation, QueryParam
 from ..errors import ToolError
-from ..results.reply import Page, absolute
+from ..results.reply import Page, resolve_url
 from ..upstream.messages import UpstreamRequest
 from ..upstream.sender import Upstreams
-from .envelope import MAX_VALUE, Envelope
-from .page_arguments import OFFSET_NAME, PAGE_NAME, Argument, PageArguments, argument_of, integer, normalized
+from .envelope import MAX_CURSOR_SIZE, Envelope
+from .page_arguments import OFFSET_NAME, PAGE_NAME, Argument, PageArguments, argument_of, normalize_key, parse_integer
 
 
 class Position(Struct, frozen=True, omit_defaults=True, array_like=True):
-    """What the pages before a page have shown, which its own reply may not tell."""
+    """The state carried over from earlier pages, which a page's own reply may not include."""
 
     linked: bool = False
-    """The previous page named this one, so a page that names none is the last."""
+    """Whether the previous page had a link or cursor to this one. If so, a page with neither is the last."""
     guessed: bool = False
-    """The previous page did not say whether this one exists."""
+    """Whether this page was requested without evidence that it exists."""
     items: int | None = None
+    """The number of items before this page, if known."""
     pages: int | None = None
+    """The number of pages before this one, if known."""
     size: int = 0
-    """The length of the previous page, as `digest` is the hash of its items."""
+    """The number of items in the previous page."""
     digest: str = ""
+    """The hash of the previous page's items."""
     probe: bool = False
-    """Page 1 is asked for to find out whether it is the first page or the second."""
+    """Whether page 1 is requested to find out if pages are numbered from 0 or from 1."""
 
 
 class NextPage(Struct, frozen=True):
+    """The arguments, query or request that fetch the next page."""
+
     arguments: JsonObject
     changes: JsonObject
-    """What a note must give of `arguments`."""
+    """The part of `arguments` that the next-page note must include."""
     position: Position
     query: str | None = None
-    """The whole query, where the arguments cannot express it."""
+    """The whole query string, if the arguments cannot express it."""
     subpath: str = ""
-    """What the link adds to the operation's path."""
+    """The suffix that the link adds to the operation's path."""
     request: UpstreamRequest | None = None
-    """For a link to another path of the API, which only a manifest's `paginate` may follow."""
+    """The request for a link to another path of the API, which only a manifest's `paginate` may follow."""
 
 
-class Listing:
-    """One page of a list."""
+class ListPage:
+    """One page of a list, with whether more pages follow and how to request the next."""
 
     def __init__(
         self,
         upstreams: Upstreams,
         operation: Operation,
-        arguments: PageArguments,
+        paging: PageArguments,
         page: Page,
         envelope: Envelope,
         position: Position | None,
     ) -> None:
         self.page, self.envelope = page, envelope
         self.more: bool | None = None
-        """None where the server cannot tell."""
+        """Whether more pages follow, or None if unknown."""
         self.next: NextPage | None = None
-        self.short_of_total = False
-        """The API ends the list before the total that it states."""
-        self._upstreams, self._operation, self._names = upstreams, operation, arguments
+        self.incomplete = False
+        """Whether the API ends the list before its stated total."""
+        self._upstreams, self._operation, self._paging = upstreams, operation, paging
         self._sent = page.arguments
         self._position = position or Position()
         self._at_start = not (position or envelope.has_previous) and all(
-            each.get(self._sent) in (None, "") for each in (*arguments.positions, arguments.after) if each
+            each.get(self._sent) in (None, "") for each in (*paging.positions, paging.after) if each
         )
         self._decide()
 
@@ -79,10 +84,10 @@ class Listing:
     @property
     def total(self) -> int | None:
         """The stated total, unless it counts only this page of several."""
-        names, total = self._names, self.envelope.total
-        numbers = (integer(each.get(self._sent)) or 0 for each in (names.page, names.offset) if each)
+        paging, total = self._paging, self.envelope.total
+        numbers = (parse_integer(each.get(self._sent)) or 0 for each in (paging.page, paging.offset) if each)
         later = self._position != Position() or max(numbers, default=0) > 1
-        later = later or any(each and each.get(self._sent) for each in (names.cursor, names.after))
+        later = later or any(each and each.get(self._sent) for each in (paging.cursor, paging.after))
         several = self.more or (later and not self.repeats_previous)
         return None if total is not None and several and total <= self.envelope.count else total
 
@@ -90,20 +95,23 @@ class Listing:
     def omits_token(self) -> bool:
         """Whether the call's `fields` asks for a partial response without `nextPageToken`."""
         fields = {**self._sent, **self._operation.fixed}.get("fields")
-        masked = self._names.takes_page_token and isinstance(fields, str) and fields not in ("", "*")
-        return bool(masked and not self.envelope.cursor and "nextpagetoken" not in str(fields).lower().replace("_", ""))
+        partial = self._paging.takes_page_token and isinstance(fields, str) and fields not in ("", "*")
+        return bool(
+            partial and not self.envelope.cursor and "nextpagetoken" not in str(fields).lower().replace("_", "")
+        )
 
     @property
     def repeats_previous(self) -> bool:
-        """Whether the API ignored the page number or offset, or answered with its last page for one past the end."""
-        envelope, names = self.envelope, self._names
+        """Whether this page repeats the previous one, as when an API ignores or clamps the page number or offset."""
+        envelope, paging = self.envelope, self._paging
         if not self._position.digest or envelope.empty or self._position.digest != self.digest:
             return False
-        echoes = ((names.page, envelope.page), (names.offset, envelope.offset))
-        return not any(each and echo and echo == integer(each.get(self._sent)) for each, echo in echoes)
+        echoes = ((paging.page, envelope.page), (paging.offset, envelope.offset))
+        return not any(each and echo and echo == parse_integer(each.get(self._sent)) for each, echo in echoes)
 
     def _decide(self) -> None:
-        envelope, names = self.envelope, self._names
+        """Set `more`, `next` and `incomplete`."""
+        envelope, paging = self.envelope, self._paging
         if self.repeats_previous:
             self.more = False if self._position.guessed else None
             return
@@ -112,10 +120,10 @@ class Listing:
             return
         if envelope.link or (envelope.cursor and (envelope.cursor[0] != "next" or self._cursor_argument())):
             self.more = True
-        if not names.repeatable:
-            self.more = self.more or self._count()[0]
+        if not paging.repeatable:
+            self.more = self.more or self._infer_next()[0]
         elif self.more:
-            self.next = self._stated_next() or self._by_item_id() or self._count()[1]
+            self.next = self._explicit_next() or self._by_item_id() or self._infer_next()[1]
             try:
                 if self.next and self._is_this_page(self.next):
                     self.more, self.next = False if envelope.empty else None, None
@@ -123,115 +131,121 @@ class Listing:
                 # No request can carry the cursor, such as one with a line break for a header.
                 self.next = None
         else:
-            self.more, self.next = self._count()
-            ends = envelope.no_next_link or (self._lacks_next() and not (self.more and self.next))
+            self.more, self.next = self._infer_next()
+            ends = envelope.no_next_link or (self._implies_last_page() and not (self.more and self.next))
             if ends and self.more is not False:
-                self.short_of_total = bool(self.more) and envelope.counts_items
+                self.incomplete = bool(self.more) and envelope.has_explicit_total
                 self.more = False
             if self.more is False:
                 self.next = None
 
-    def _lacks_next(self) -> bool:
-        """Say whether the reply would name a next page if there were one."""
-        envelope, names, paginate = self.envelope, self._names, self._operation.paginate
+    def _implies_last_page(self) -> bool:
+        """Return whether the reply would have a link or cursor if there were a next page."""
+        envelope, paging, paginate = self.envelope, self._paging, self._operation.paginate
         if self._position.linked or self.omits_token:
             return not self.omits_token
-        # OData's $top cuts the list itself, and no link leads past the cut.
-        if names.size and names.size.name == "top" and self._asked_size == envelope.count:
+        # OData's $top limits the whole list, and no link leads past that limit.
+        if paging.size and paging.size.name == "top" and self._requested_size == envelope.count:
             return False
         return bool(
             envelope.no_next_cursor
             or "odatacontext" in envelope.values
             or (paginate and paginate.kind == "link")
-            or (names.cursor and not (names.page or names.offset or envelope.may_hide_cursor))
+            or (paging.cursor and not (paging.page or paging.offset or envelope.may_have_unknown_cursor))
         )
 
-    def _is_this_page(self, following: NextPage) -> bool:
-        if following.request:
-            return following.request == self.page.request
-        ours, theirs = self.page.request, request_for(self._upstreams, self._operation, following)
+    def _is_this_page(self, next_page: NextPage) -> bool:
+        if next_page.request:
+            return next_page.request == self.page.request
+        ours, theirs = self.page.request, request_for(self._upstreams, self._operation, next_page)
         same = (ours.path, ours.body, parse_qs(ours.query)) == (theirs.path, theirs.body, parse_qs(theirs.query))
-        return same and all(following.arguments[key] == self._sent.get(key) for key in following.changes)
+        return same and all(next_page.arguments[key] == self._sent.get(key) for key in next_page.changes)
 
-    def _with(self, argument: Argument, value: str | int, position: Position) -> NextPage | None:
+    def _next_with(self, argument: Argument, value: str | int, position: Position) -> NextPage | None:
         changes = argument.set(self._sent, value)
         return NextPage(self._sent | changes, changes, position) if changes else None
 
-    # What the reply names
+    # The next page from a link or cursor
 
-    def _stated_next(self) -> NextPage | None:
-        envelope, names = self.envelope, self._names
+    def _explicit_next(self) -> NextPage | None:
+        """Build the next page from the reply's link or cursor."""
+        envelope, paging = self.envelope, self._paging
         by_link = self._by_link(envelope.link) if envelope.link else None
         argument = self._cursor_argument()
         if not (argument and envelope.cursor) or (by_link and by_link.query is None):
             return by_link
         # A cursor beside the caller's own offset or page number would be applied on top of it, or be refused.
-        others = [each for each in (names.page, names.offset) if each and each is not argument]
+        others = [each for each in (paging.page, paging.offset) if each and each is not argument]
         counts = not argument.get(self._sent) and any(each.get(self._sent) is not None for each in others)
-        if counts and (counted := by_link or self._count()[1]):
+        if counts and (counted := by_link or self._infer_next()[1]):
             return counted
-        return self._with(argument, envelope.cursor[1], Position(linked=True)) or by_link
+        return self._next_with(argument, envelope.cursor[1], Position(linked=True)) or by_link
 
     def _cursor_argument(self) -> Argument | None:
         """Find the argument that takes the reply's cursor, page number or offset."""
         if not self.envelope.cursor:
             return None
-        (name, value), names, paginate = self.envelope.cursor, self._names, self._operation.paginate
-        for each in (*names.positions, names.after):
+        (name, value), paging, paginate = self.envelope.cursor, self._paging, self._operation.paginate
+        for each in (*paging.positions, paging.after):
             declared = paginate and not name and each and each.key == paginate.argument
             if each and (declared or each.name in (name, name.removeprefix("next"))):
                 return each
-        if integer(value) is not None:
-            if name in ("nextpage", "nextpagenumber") and names.page:
-                return names.page
-            if name.endswith(("offset", "start")) and names.offset:
-                return names.offset
-            if name == "next" and len(names.positions) == 1:
-                return names.positions[0]
-        if name == "continuationtoken" and not names.positions:
+        if parse_integer(value) is not None:
+            if name in ("nextpage", "nextpagenumber") and paging.page:
+                return paging.page
+            if name.endswith(("offset", "start")) and paging.offset:
+                return paging.offset
+            if name == "next" and len(paging.positions) == 1:
+                return paging.positions[0]
+        if name == "continuationtoken" and not paging.positions:
             schema = self._operation.input
             if "token" in schema.get("properties", ()) and "token" not in schema.get("required", ()):
                 return argument_of(self._operation, "token", "token")
-        textual = [each for each in (names.page, names.offset) if each and "string" in each.types and name != "next"]
-        return names.cursor or names.after or next(iter(textual), None)
+        textual = [each for each in (paging.page, paging.offset) if each and "string" in each.types and name != "next"]
+        return paging.cursor or paging.after or next(iter(textual), None)
 
     def _by_item_id(self) -> NextPage | None:
-        envelope, names = self.envelope, self._names
-        backwards = names.before and names.before.get(self._sent) and not (names.after and names.after.get(self._sent))
-        argument = names.before if backwards else names.after
+        """Build the next page from the last item's id, or the first item's when paging backwards."""
+        envelope, paging = self.envelope, self._paging
+        backwards = (
+            paging.before and paging.before.get(self._sent) and not (paging.after and paging.after.get(self._sent))
+        )
+        argument = paging.before if backwards else paging.after
         if not argument or envelope.empty or envelope.cursor or envelope.link or "format" in argument.schema:
             return None
         declared = self._operation.paginate and self._operation.paginate.kind == "cursor"
-        if (names.page or names.offset) and not (declared or argument.get(self._sent)):
+        if (paging.page or paging.offset) and not (declared or argument.get(self._sent)):
             return None
         value = envelope.values.get("firstid" if backwards else "lastid")
         if not value:
-            value = envelope.outer_ids[0 if backwards else 1]
-        return self._with(argument, value, Position()) if isinstance(value, str | int) else None
+            value = envelope.boundary_ids[0 if backwards else 1]
+        return self._next_with(argument, value, Position()) if isinstance(value, str | int) else None
 
     def _by_link(self, reference: str) -> NextPage | None:
         """Apply a link's query to the operation's own path, whichever origin the link names."""
-        operation, names, upstreams = self._operation, self._names, self._upstreams
-        if len(reference) > MAX_VALUE:
+        operation, paging, upstreams = self._operation, self._paging, self._upstreams
+        if len(reference) > MAX_CURSOR_SIZE:
             return None
         # HAL may end a link with a URI template of further, optional parameters.
-        url = absolute(self.page.reply, re.sub(r"\{[?&][^{}]*\}$", "", reference))
+        url = resolve_url(self.page.reply, re.sub(r"\{[?&][^{}]*\}$", "", reference))
         ours = upstreams.prepare(operation, self._sent)
         try:
             link = urlsplit(url)
-            # Following drops the API keys that a link echoes, and shows what the base URL adds to every request.
+            # `follow` drops the API keys that a link echoes, and shows what the base URL adds to every request.
             query = upstreams.follow(operation, ours, f"?{link.query}").query if link.query else ""
             whole = upstreams.follow(operation, ours, "")
         except (ValueError, ToolError):
             return None
         sent = parse_qs(ours.query)
-        pairs = _pairs(query, without=parse_qs(whole.query).keys() - sent.keys())
-        wanted = parse_qs("&".join(pairs))
-        slots = {each.name: each.key for each in operation.parameters if isinstance(each, QueryParam)}
-        moved = [name for name in wanted if wanted[name] != sent.get(name)]
-        positions = {each.key for each in names.positions}
+        pairs = _query_pairs(query, without=parse_qs(whole.query).keys() - sent.keys())
+        link_params = parse_qs("&".join(pairs))
+        query_keys = {each.name: each.key for each in operation.parameters if isinstance(each, QueryParam)}
+        changed = [name for name in link_params if link_params[name] != sent.get(name)]
+        positions = {each.key for each in paging.positions}
         follows_links = bool(operation.paginate and operation.paginate.max_pages > 1)
-        if not follows_links and any(slots.get(name) in operation.fixed and _is_number(name) for name in moved):
+        if not follows_links and any(
+            query_keys.get(name) in operation.fixed and _is_page_or_offset(name) for name in changed
+        ):
             return None
 
         position = Position(linked=True)
@@ -239,61 +253,65 @@ class Listing:
             if follows_links:
                 with suppress(ToolError):
                     return NextPage(self._sent, {}, position, request=upstreams.follow(operation, ours, url))
-            if positions.isdisjoint(map(slots.get, moved)):
+            if positions.isdisjoint(map(query_keys.get, changed)):
                 return None
             subpath = ""
 
         # A number cannot carry the filters that a link leaves out, and neither does a cursor that comes with the bare
         # path or on its own. Any other link is complete, and some APIs refuse a filter beside it.
-        numbered = any(_is_number(name) and integer(wanted[name][0]) is not None for name in moved)
+        numbered = any(_is_page_or_offset(name) and parse_integer(link_params[name][0]) is not None for name in changed)
         keeps_filters = not subpath and (numbered or self.envelope.cursor or "path" in self.envelope.values)
         required = operation.input.get("required", ())
         arguments, dropped = dict(self._sent), set()
         changes: JsonObject = {}
-        for name in sent.keys() - wanted.keys():
-            key = slots.get(name)
-            stays = keeps_filters or key is None or key in required or (names.size and key == names.size.key)
+        for name in sent.keys() - link_params.keys():
+            key = query_keys.get(name)
+            stays = keeps_filters or key is None or key in required or (paging.size and key == paging.size.key)
             if key in positions or not stays or subpath:
                 dropped.add(name)
                 if key not in required:
                     arguments.pop(key or "", None)
-        pairs += _pairs(ours.query, without=dropped | parse_qs(query, keep_blank_values=True).keys())
+        pairs += _query_pairs(ours.query, without=dropped | parse_qs(query, keep_blank_values=True).keys())
 
         # The client may merge a note into the arguments of its first call, which lack what earlier notes gave.
-        resumed = not self._at_start or any(slots.get(name) in self._sent for name in moved if name in slots)
-        for name, values in wanted.items():
-            if (key := slots.get(name, "")) in operation.input.get("properties", ()):
-                if name in moved:
+        resumed = not self._at_start or any(
+            query_keys.get(name) in self._sent for name in changed if name in query_keys
+        )
+        for name, values in link_params.items():
+            if (key := query_keys.get(name, "")) in operation.input.get("properties", ()):
+                if name in changed:
                     changes |= argument_of(operation, key, name).set(arguments, values[0]) or {}
                 elif resumed and key in arguments and key not in required:
                     changes[key] = arguments[key]
         arguments |= changes
         query = "&".join(pairs)
         try:
-            expressed = not subpath and parse_qs(upstreams.prepare(operation, arguments).query) == parse_qs(query)
+            expressible = not subpath and parse_qs(upstreams.prepare(operation, arguments).query) == parse_qs(query)
         except ToolError:
-            arguments, changes, expressed = self._sent, {}, False
-        return NextPage(arguments, changes, position, None if expressed else query, subpath)
+            arguments, changes, expressible = self._sent, {}, False
+        return NextPage(arguments, changes, position, None if expressible else query, subpath)
 
-    # What follows from the numbers
+    # The next page from counts and offsets
 
     @cached_property
-    def _asked_size(self) -> int | None:
-        if not (size := self._names.size):
+    def _requested_size(self) -> int | None:
+        if not (size := self._paging.size):
             return None
         given = size.get({**self._sent, **self._operation.fixed})
-        return integer(size.schema.get("default") if given is None else given) or None
+        return parse_integer(size.schema.get("default") if given is None else given) or None
 
-    def _count(self) -> tuple[bool | None, NextPage | None]:
-        """Say by the page number or offset whether there is more, and where it would be."""
-        envelope, names, paginate = self.envelope, self._names, self._operation.paginate
-        in_use = [each for each in (names.offset, names.page) if each and each.get(self._sent) is not None]
-        by_cursor = any(each and each.get(self._sent) for each in (names.cursor, names.before))
+    def _infer_next(self) -> tuple[bool | None, NextPage | None]:
+        """Infer from the page number or offset whether more pages follow, and how to request the next."""
+        envelope, paging, paginate = self.envelope, self._paging, self._operation.paginate
+        in_use = [each for each in (paging.offset, paging.page) if each and each.get(self._sent) is not None]
+        by_cursor = any(each and each.get(self._sent) for each in (paging.cursor, paging.before))
         if envelope.fields is not None and not by_cursor and not (self._position.linked and not in_use):
-            declared = names.page if paginate and paginate.kind == "page" else None
-            argument = next(iter(in_use), None) or declared or names.offset or names.page
-            if argument and (argument.get(self._sent) in (None, "") or integer(argument.get(self._sent)) is not None):
-                return self._by_offset(argument) if argument is names.offset else self._by_number(argument)
+            declared = paging.page if paginate and paginate.kind == "page" else None
+            argument = next(iter(in_use), None) or declared or paging.offset or paging.page
+            if argument and (
+                argument.get(self._sent) in (None, "") or parse_integer(argument.get(self._sent)) is not None
+            ):
+                return self._by_offset(argument) if argument is paging.offset else self._by_number(argument)
         total = None if envelope.ambiguous else envelope.total
         if self._at_start and total is not None and total >= envelope.count:
             return total > envelope.count, None
@@ -304,7 +322,7 @@ class Listing:
     def _by_offset(self, argument: Argument) -> tuple[bool | None, NextPage | None]:
         envelope, echo = self.envelope, self.envelope.offset
         count, total, first = envelope.count, envelope.total, argument.first
-        if (current := integer(argument.get(self._sent))) is None:
+        if (current := parse_integer(argument.get(self._sent))) is None:
             # Some APIs give the next offset under the name with which others echo this one.
             echoed = echo == 0 or (echo == 1 and (count != 1 or argument.name == "startindex"))
             current, before = echo if echo is not None and echoed else first or 0, 0
@@ -319,11 +337,11 @@ class Listing:
             return (None if count else False), None
         more = before + count < total if total is not None and total >= before + count else self._by_size(0)
         position = Position(guessed=not (more or self.more), items=before + step, digest=self.digest)
-        return more, self._with(argument, current + step, position)
+        return more, self._next_with(argument, current + step, position)
 
     def _by_number(self, argument: Argument) -> tuple[bool | None, NextPage | None]:
         envelope, echo, first = self.envelope, self.envelope.page, argument.first
-        current, index = integer(argument.get(self._sent)), self._position.pages
+        current, index = parse_integer(argument.get(self._sent)), self._position.pages
         if current is None:
             # Spring counts from 0 in its reply even where it is set to count from 1 in the request.
             current, index = None if (echo, first) == (0, 1) else echo if echo in (0, 1) else first, 0
@@ -336,8 +354,8 @@ class Listing:
             return (False if envelope.pages is not None and echo >= envelope.pages - 1 else None), None
         elif index is None and first is not None and (envelope.pages is None or current - first < envelope.pages):
             index = current - first
-        verdicts = {self._has_more(each) for each in ([current - 1, current] if index is None and current else [index])}
-        more = verdicts.pop() if len(verdicts) == 1 else None
+        answers = {self._has_more(each) for each in ([current - 1, current] if index is None and current else [index])}
+        more = answers.pop() if len(answers) == 1 else None
         before = 0 if index == 0 else self._position.items
         position = Position(
             guessed=not (more or self.more),
@@ -347,13 +365,13 @@ class Listing:
             digest=self.digest,
             probe=current is None,
         )
-        return more, self._with(argument, (current or 0) + 1, position)
+        return more, self._next_with(argument, (current or 0) + 1, position)
 
     def _has_more(self, index: int | None) -> bool | None:
-        """Say whether a page follows this one, given that `index` pages come before it."""
+        """Return whether a page follows this one, given that `index` pages precede it. None means unknown."""
         envelope, index = self.envelope, index or 0
         count, total, size = envelope.count, envelope.total, envelope.size
-        if envelope.page is not None and (last := envelope.number("lastpage")) is not None:
+        if envelope.page is not None and (last := envelope.first_integer("lastpage")) is not None:
             return envelope.page < last
         if envelope.pages is not None and (envelope.pages or not count):
             return index + 1 < envelope.pages
@@ -362,10 +380,10 @@ class Listing:
         if total is None or total < (index + 1) * count:
             return self._by_size(self._position.size)
         if index == 0 or self._position.items is not None:
-            # An echoed size that the previous page bears out also holds for a page that the API has filtered.
+            # An echoed size that the previous page confirms also holds for a page that the API has filtered.
             full = size if size and size == self._position.size else count
             return (self._position.items or 0) + max(full, count) < total
-        if (size := size or self._asked_size) and size >= count and index * size + count <= total:
+        if (size := size or self._requested_size) and size >= count and index * size + count <= total:
             return index * size + count < total
         if (index + 1) * count == total:
             return False
@@ -373,41 +391,44 @@ class Listing:
         return None if (total - count) % index == 0 else True
 
     def _by_size(self, previous: int) -> bool | None:
-        """Take a short page for the last, unless it is short only of the size asked for, which the API may cap."""
+        """Return False for a short page, and None otherwise. The requested size is ignored, as the API may cap it."""
         size = self.envelope.size
-        return False if self.envelope.count < max(previous, size if size and size != self._asked_size else 0) else None
+        return (
+            False if self.envelope.count < max(previous, size if size and size != self._requested_size else 0) else None
+        )
 
     @property
     def is_full(self) -> bool:
-        return self._asked_size is not None and self.envelope.count == self._asked_size
+        """Whether the page has exactly the requested number of items."""
+        return self._requested_size is not None and self.envelope.count == self._requested_size
 
 
-def request_for(upstreams: Upstreams, operation: Operation, following: NextPage) -> UpstreamRequest:
+def request_for(upstreams: Upstreams, operation: Operation, next_page: NextPage) -> UpstreamRequest:
     """Build the request for a next page. It stays at or under the operation's path, unless `request` is set."""
-    if following.request:
-        return following.request
-    request = upstreams.prepare(operation, following.arguments)
-    if following.subpath:
+    if next_page.request:
+        return next_page.request
+    request = upstreams.prepare(operation, next_page.arguments)
+    if next_page.subpath:
         headers = {name: value for name, value in request.headers.items() if name.lower() != "content-type"}
-        request = UpstreamRequest("GET", request.path.rstrip("/") + following.subpath, headers=headers)
-    return request if following.query is None else msgspec.structs.replace(request, query=following.query)
+        request = UpstreamRequest("GET", request.path.rstrip("/") + next_page.subpath, headers=headers)
+    return request if next_page.query is None else msgspec.structs.replace(request, query=next_page.query)
 
 
-def _is_number(name: str) -> bool:
-    return bool(PAGE_NAME.fullmatch(normalized(name)) or OFFSET_NAME.fullmatch(normalized(name)))
+def _is_page_or_offset(name: str) -> bool:
+    return bool(PAGE_NAME.fullmatch(normalize_key(name)) or OFFSET_NAME.fullmatch(normalize_key(name)))
 
 
-def _pairs(query: str, without: set[str]) -> list[str]:
+def _query_pairs(query: str, without: set[str]) -> list[str]:
     return [pair for pair in query.split("&") if pair and unquote_plus(pair.partition("=")[0]) not in without]
 
 
 def _subpath(ours: str, theirs: str) -> str | None:
-    """Give what a link's path adds to ours, or None for an unrelated one. A proxy or an alias may change its start."""
+    """Return the suffix that a link's path adds to ours, or None if unrelated. A proxy may change the prefix."""
     own, linked = (unquote(path).lower().rstrip("/").split("/") for path in (ours, theirs))
     if own[-1] == linked[-1]:
         return ""
     if own == [""]:
         return None
-    # The rest is taken as it stands, so it must be plain segments that no server reads as leading upwards.
+    # The suffix is used verbatim, so it must be plain segments that no server treats as path traversal.
     rest = re.search(rf"/{re.escape(ours.rstrip('/').rpartition('/')[2])}((?:/[\w~=,:@+-][\w.~=,:@+-]*)+/?)$", theirs)
     return rest[1] if rest and rest[1].isascii() else None

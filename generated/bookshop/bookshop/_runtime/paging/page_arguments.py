@@ -1,4 +1,4 @@
-"""Finds the arguments with which a tool asks for a page."""
+"""Finds a tool's paging arguments."""
 
 import re
 from functools import lru_cache
@@ -6,6 +6,8 @@ from functools import lru_cache
 from msgspec import Struct
 
 from ..declarations import Json, JsonObject, Operation, Poll, Schema
+from ..schemas.walk import non_null
+from ..text import name_words, normalize_name
 
 PAGE = "mcp_page"
 PAGE_SCHEMA: Schema = {"type": "string", "description": "Only as a result's note gives it."}
@@ -27,7 +29,6 @@ _FIRST_PAGE = re.compile(
     r" (?:page )?[`'\"]?(0|1|zero|one)\b",
     re.IGNORECASE,
 )
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SEARCH_VERBS = frozenset({"search", "query", "list", "find", "filter", "get", "fetch", "lookup", "scroll", "browse"})
 _WRITE_VERB = re.compile(
     r"add|append|apply|archive|cancel|charge|claim|create|delete|edit|import|insert|mark|modify|move|new|pay|pop"
@@ -35,19 +36,13 @@ _WRITE_VERB = re.compile(
 )
 
 
-def normalized(name: str) -> str:
-    """Reduce a name to its letters and digits, in lower case."""
-    # The cache would otherwise keep a reply's keys, however long they are.
-    return _normalized(name[:100])
+def normalize_key(name: str) -> str:
+    """Normalize a name for comparison. It is truncated first, because a reply's keys may be of any length."""
+    return normalize_name(name[:100])
 
 
-@lru_cache(4096)
-def _normalized(name: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", name.lower())
-
-
-def integer(value: Json) -> int | None:
-    """Read an integer, which headers and some APIs send as text."""
+def parse_integer(value: Json) -> int | None:
+    """Parse an integer, which headers and some APIs send as text. Returns None for any other value."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return int(value) if type(value) is int or (isinstance(value, str) and _INTEGER.fullmatch(value)) else None
@@ -68,16 +63,17 @@ class Argument(Struct, frozen=True):
         return {declared} if isinstance(declared, str) else set(declared)
 
     def get(self, arguments: JsonObject) -> Json:
+        """Return this argument's value in a call's `arguments`."""
         value = arguments.get(self.key)
         if self.member:
             return value.get(self.member) if isinstance(value, dict) else None
         return value
 
     def set(self, arguments: JsonObject, value: str | int) -> JsonObject | None:
-        """Give the change to `arguments` that sets this one, or None where its schema refuses the value."""
-        types, number = self.types, integer(value)
+        """Return the update to `arguments` that sets this argument, or None if its schema rejects the value."""
+        types, number = self.types, parse_integer(value)
         typed: Json
-        if "string" in types or (not types and isinstance(value, str) and not _counts(self.name)):
+        if "string" in types or (not types and isinstance(value, str) and not _is_numeric(self.name)):
             typed = str(value)
         elif "array" in types:
             typed = [value] if self.schema.get("items") == {"type": "string"} else None
@@ -93,33 +89,37 @@ class Argument(Struct, frozen=True):
 
     @property
     def first(self) -> int | None:
-        """The number of the first page or item, where the spec gives it. A minimum of 0 often means only "unsigned"."""
-        default, described = integer(self.schema.get("default")), _FIRST_PAGE.search(self.schema.get("description", ""))
-        stated = {default} & {0, 1}
-        if described:
-            stated.add(int((described[1] or described[2]).lower() in ("1", "one")))
+        """The number of the first page or item, if the spec gives it. A minimum of 0 often means only "unsigned"."""
+        default, match = (
+            parse_integer(self.schema.get("default")),
+            _FIRST_PAGE.search(self.schema.get("description", "")),
+        )
+        candidates = {default} & {0, 1}
+        if match:
+            candidates.add(int((match[1] or match[2]).lower() in ("1", "one")))
         if self.schema.get("minimum") == 1:
-            stated.add(1)
-        return stated.pop() if len(stated) == 1 else None
+            candidates.add(1)
+        return candidates.pop() if len(candidates) == 1 else None
 
 
 class PageArguments(Struct):
-    """The arguments of a tool, by their part in paging."""
+    """A tool's paging arguments, by role."""
 
     page: Argument | None = None
     offset: Argument | None = None
     cursor: Argument | None = None
     after: Argument | None = None
-    """Takes the id of the last item, as `before` takes that of the first. Either may be a filter by time instead."""
+    """The argument for the last item's id, as `before` is for the first's. Either may be a time filter instead."""
     before: Argument | None = None
     size: Argument | None = None
     searches: bool = False
-    """The tool reads, or is a POST whose name says that it only searches."""
+    """Whether the tool is read-only, or is a POST whose name says that it searches."""
     repeatable: bool = False
-    """The tool searches, or is a POST that takes a page and whose name tells of no write."""
+    """Whether the tool searches, or is a POST with a page, offset or cursor and no write verb in its name."""
 
     @property
     def positions(self) -> list[Argument]:
+        """The page, offset and cursor arguments that the tool has."""
         return [each for each in (self.page, self.offset, self.cursor) if each]
 
     @property
@@ -129,20 +129,23 @@ class PageArguments(Struct):
 
 
 def argument_of(operation: Operation, key: str, name: str) -> Argument:
+    """Look up the operation's argument `key`, which the API calls `name`."""
     schema = operation.input.get("properties", {}).get(key)
     schema = schema if isinstance(schema, dict) else {}
-    choices = [each for each in schema.get("anyOf") or schema.get("oneOf") or () if each != {"type": "null"}]
-    return Argument(key, normalized(name), choices[0] | schema if choices and isinstance(choices[0], dict) else schema)
+    choices = non_null(schema)
+    return Argument(
+        key, normalize_key(name), choices[0] | schema if choices and isinstance(choices[0], dict) else schema
+    )
 
 
 def page_arguments(operation: Operation) -> PageArguments:
     """Find the paging arguments by `paginate`, and the rest by their names and types."""
     found, paginate = PageArguments(), operation.paginate
-    slots = [each for each in operation.parameters if each.location != "path"]
-    names = {each.key: each.name for each in (*slots, *(operation.body.fields if operation.body else ()))}
+    parameters = [each for each in operation.parameters if each.location != "path"]
+    names = {each.key: each.name for each in (*parameters, *(operation.body.fields if operation.body else ()))}
     declared = paginate.argument if paginate else None
     for key, name in names.items():
-        if key != declared and (role := _role(normalized(name))):
+        if key != declared and (role := _role(normalize_key(name))):
             argument = argument_of(operation, key, name)
             settable = key in operation.input.get("properties", ()) or role == "size"
             if settable and not getattr(found, role) and not argument.types & {"boolean", "array", "object"}:
@@ -152,13 +155,13 @@ def page_arguments(operation: Operation) -> PageArguments:
     if paginate and declared and paginate.kind != "link":
         argument = argument_of(operation, declared, names.get(declared, declared))
         if paginate.member:
-            argument = Argument(declared, normalized(paginate.member), {}, paginate.member)
+            argument = Argument(declared, normalize_key(paginate.member), {}, paginate.member)
         setattr(found, "after" if paginate.kind == "cursor" and not paginate.next else paginate.kind, argument)
     if isinstance(operation.task, Poll):
         return found
     found.searches = found.repeatable = operation.hints.read_only
     if operation.method == "POST" and not (found.searches or operation.hints.destructive or operation.confirm):
-        words = [word.lower() for word in _WORD.findall(f"{operation.name} {operation.path.rpartition('/')[2]}")]
+        words = name_words(f"{operation.name} {operation.path.rpartition('/')[2]}")
         if not any(map(_WRITE_VERB.fullmatch, words)):
             found.searches = not _SEARCH_VERBS.isdisjoint(words)
             found.repeatable = found.searches or bool(found.positions)
@@ -166,7 +169,7 @@ def page_arguments(operation: Operation) -> PageArguments:
 
 
 def lists_page_token(operation: Operation) -> bool:
-    """Say whether the tool's input schema lists `mcp_page`."""
+    """Return whether the tool's input schema lists `mcp_page`."""
     if operation.page_token or not (paginate := operation.paginate):
         return operation.page_token
     if paginate.kind == "page":
@@ -174,7 +177,7 @@ def lists_page_token(operation: Operation) -> bool:
     return paginate.kind == "link"
 
 
-def _counts(name: str) -> bool:
+def _is_numeric(name: str) -> bool:
     return _role(name) in ("page", "offset", "size")
 
 

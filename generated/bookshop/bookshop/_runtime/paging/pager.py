@@ -1,4 +1,4 @@
-"""Fetches the pages of a call, merges them, and writes the note that leads to the next."""
+"""Fetches the pages of a call, merges them, and writes the note on how to get the next."""
 
 from collections import OrderedDict
 
@@ -11,96 +11,63 @@ from ..errors import ToolError
 from ..json_codec import decode, encode
 from ..offload import compute, leave_loop
 from ..results.formatting import apply_pick
-from ..results.payload import LARGE, Document, Payload, members_of, size_of
-from ..results.reply import Page, UpstreamError, cause_of, describe_unusable_reply, read_reply
+from ..results.payload import LARGE_TO_SCAN, Document, Payload, members_of, size_of
+from ..results.reply import MergedPages, Page, UpstreamError, read_page
 from ..settings import Settings
 from ..store.base import StoreError
 from ..store.vault import Vault, compute_digest, digest
-from ..upstream.messages import Reply, UpstreamRequest
-from ..upstream.sender import Upstreams
-from .envelope import METADATA, Envelope, Fields, may_be_page, read_envelope
-from .next_page import Listing, NextPage, Position, request_for
-from .page_arguments import PAGE, PageArguments, normalized, page_arguments
+from ..upstream.messages import Reply
+from ..upstream.sender import Send, Upstreams
+from .envelope import MAX_MEMBERS, METADATA, Envelope, Fields, is_paging_member, read_envelope
+from .next_page import ListPage, NextPage, Position, request_for
+from .page_arguments import PAGE, PageArguments, normalize_key, page_arguments
 
 MAX_PAGES = 1000
-"""The most that a handler or a resource gets from one call, unless `max_pages` is higher."""
-MAX_TOKEN = 1 << 16
-MAX_POSITIONS = 4096
+"""The maximum number of pages that one call fetches for a handler or a resource, unless `max_pages` is higher."""
+_MAX_TOKEN_LENGTH = 1 << 16
+_MAX_POSITIONS = 4096
 
-_FULL = "no more fit in a result"
+_OVER_BUDGET = "no more fit in a result"
 _REPEATED = "the API gave a page again"
 _PAST_THE_END = (404, 416)
+_PAGING_KEYWORDS = (b"next", b"more", b'"total', b'count"', b'last"', b"continu", b"truncated")
+_SAMPLE_SIZE = 4096
 
 
-async def get_page(
-    upstreams: Upstreams, operation: Operation, caller: Caller, arguments: JsonObject, request: UpstreamRequest
-) -> Page:
-    """Send a request and parse its reply. Raises ToolError for a failed exchange or an error status."""
-    reply = await upstreams.send(operation, request, caller)
-    try:
-        payload = await read_reply(reply, reads=operation.hints.read_only, expect_json=_expects_json(operation))
-        return Page(arguments, request, reply, payload)
-    except UpstreamError:
-        raise
-    except Exception as error:
-        raise ToolError(describe_unusable_reply(operation, reply, cause_of(error))) from None
-
-
-def _expects_json(operation: Operation) -> bool:
-    accept = operation.accept or "*/*"
-    return "json" in accept or "*/*" in accept or bool(operation.pick or operation.paginate or operation.output)
-
-
-class MergedPages(Struct, frozen=True):
-    payload: Payload | None
-    notes: list[str]
-    failure: ToolError | None = None
-    """Why a page after the first is missing."""
-    cursor: tuple[str, ...] = ()
-    """Where the payload holds the way to the next page, which a result that is cut leaves out."""
-    page: JsonObject = {}
-    """The arguments that chose this page, which a note on the rest of a cut result must repeat."""
-    repeatable: bool = False
-    """The call only lists, even if it is a POST."""
-
-
-class _Token(Struct, frozen=True, array_like=True):
-    """What `mcp_page` holds."""
+class _PageToken(Struct, frozen=True, array_like=True):
+    """The decrypted content of `mcp_page`."""
 
     arguments: JsonObject
-    """Those that move from page to page, with None for one that is left out. They replace the caller's."""
+    """The arguments that change between pages, with None for an omitted one. They override the caller's."""
     filters: dict[str, str]
-    """A hash of each argument that does not move, so that a changed one is refused and not ignored."""
+    """A hash of each other argument, so that a changed one is rejected instead of ignored."""
     position: Position
     query: str | None
     subpath: str
 
 
 class _TokenPage(Page, frozen=True):
-    """A page that `mcp_page` asked for."""
+    """A page requested with `mcp_page`."""
 
     text: str
-    token: _Token
+    token: _PageToken
 
 
 class Pager:
-    """Fetches the pages of a call."""
+    """The fetcher and merger of a call's pages."""
 
-    def __init__(self, upstreams: Upstreams, vault: Vault, settings: Settings) -> None:
+    def __init__(self, upstreams: Upstreams, send: Send, vault: Vault, settings: Settings) -> None:
         self._upstreams = upstreams
+        self._send = send
         self._vault = vault
         self._settings = settings
-        self._arguments: dict[str, tuple[Operation, PageArguments]] = {}
-        # A note with plain arguments has no room for a position. Without one, a page may not know that it is the last.
+        self._paging_by_tool: dict[str, tuple[Operation, PageArguments]] = {}
+        # A note with plain arguments cannot carry a position, which may be needed to recognize the last page.
         self._positions: OrderedDict[str, Position] = OrderedDict()
 
-    async def first(
-        self, operation: Operation, caller: Caller, arguments: JsonObject, request: UpstreamRequest, token: Json = None
-    ) -> Page:
-        """Fetch the page that the arguments ask for. `token` is the caller's `mcp_page`."""
-        if token is None or token == "":
-            return await get_page(self._upstreams, operation, caller, arguments, request)
-        opened = await self._open(operation, caller, arguments, token)
+    async def resume(self, operation: Operation, caller: Caller, arguments: JsonObject, token: Json) -> Page:
+        """Fetch the page that the caller's `mcp_page` identifies."""
+        opened = await self._open_token(operation, caller, arguments, token)
         arguments = {key: value for key, value in arguments.items() if key not in opened.arguments}
         arguments |= {key: value for key, value in opened.arguments.items() if value is not None}
         page = await self._fetch(
@@ -108,207 +75,225 @@ class Pager:
         )
         return _TokenPage(page.arguments, page.request, page.reply, page.payload, token, opened)
 
-    async def gather(self, operation: Operation, caller: Caller, first: Page) -> MergedPages:
+    async def merge_pages(self, operation: Operation, caller: Caller, first: Page) -> MergedPages:
         """Merge `first` and the pages after it for a client, within the result budget."""
-        names = self._names(operation)
         if not self._may_be_page(operation, first):
             return MergedPages(first.payload, [])
+        paging = self._paging_arguments(operation)
         if isinstance(first, _TokenPage):
             position: Position | None = first.token.position
         else:
-            position = self._positions.get(await _key(operation, caller, first.arguments)) if first.arguments else None
-        if not (listing := await self._read(operation, first, position)):
+            position = (
+                self._positions.get(await _position_key(operation, caller, first.arguments))
+                if first.arguments
+                else None
+            )
+        if not (list_page := await self._read(operation, first, position)):
             if first.payload is None and first.reply.status in (204, *_PAST_THE_END):
                 return MergedPages(None, ["The page before this one was the last page."] if position else [])
             failed = position and isinstance(first.payload, Document)
             return MergedPages(first.payload, ["This reply has no list, so this page is missing."] if failed else [])
-        walk = _Walk(listing)
+        fetched = _PageAccumulator(list_page)
         if operation.paginate and operation.paginate.max_pages > 1:
             limits = operation.paginate.max_pages, self._settings.result_budget
-            await self._walk(operation, caller, walk, *limits, picks=True)
-        notes = [walk.summary()] if walk.pages > 1 or walk.stop else []
-        if note := await self._note(operation, caller, first, walk):
+            await self._fetch_more(operation, caller, fetched, *limits, after_pick=True)
+        notes = [fetched.summary()] if fetched.pages > 1 or fetched.stop_reason else []
+        if note := await self._next_page_note(operation, caller, first, fetched):
             notes.append(note)
         if isinstance(first, _TokenPage):
-            chosen = {PAGE: first.text}
+            page_selector = {PAGE: first.text}
         else:
-            # A link can move any optional argument, such as `since`, and the client may merge into its first call.
-            keys, required = [each.key for each in names.positions], operation.input.get("required", ())
-            chosen = {
+            # A link can change any optional argument, such as `since`, and the client may merge into its first call.
+            keys, required = [each.key for each in paging.positions], operation.input.get("required", ())
+            page_selector = {
                 key: value
                 for key, value in first.arguments.items()
                 if key in keys or not (key in required or isinstance(value, dict | list))
             }
-        cursor = walk.last.envelope.next_fields
-        return MergedPages(await walk.merged(), notes, walk.failure, cursor, chosen, names.searches)
+        cursor = fetched.last.envelope.next_fields
+        return MergedPages(await fetched.merge(), notes, fetched.failure, cursor, page_selector, paging.searches)
 
-    async def gather_all(self, operation: Operation, caller: Caller, first: Page) -> MergedPages:
-        """Merge all pages for a handler or a resource, or set `failure`. With `max_pages` of 1, give `first` alone."""
+    async def merge_all_pages(self, operation: Operation, caller: Caller, first: Page) -> MergedPages:
+        """Merge all pages for a handler or a resource, or set `failure`. If `max_pages` is 1, return only `first`."""
         if not operation.paginate or operation.paginate.max_pages == 1:
             return MergedPages(first.payload, [])
         position = first.token.position if isinstance(first, _TokenPage) else None
-        if not (listing := await self._read(operation, first, position)):
+        if not (list_page := await self._read(operation, first, position)):
             return MergedPages(first.payload, [])
-        walk, max_pages = _Walk(listing), max(MAX_PAGES, operation.paginate.max_pages)
-        await self._walk(operation, caller, walk, max_pages, self._settings.max_reply, picks=False)
-        if walk.failure is None and (walk.more is not False or walk.last.short_of_total):
-            cause = walk.stop or "the API gives no usable way to the rest"
-            if cause == _FULL:
+        fetched, max_pages = _PageAccumulator(list_page), max(MAX_PAGES, operation.paginate.max_pages)
+        await self._fetch_more(operation, caller, fetched, max_pages, self._settings.max_reply, after_pick=False)
+        if fetched.failure is None and (fetched.more is not False or fetched.last.incomplete):
+            cause = fetched.stop_reason or "the API gives no usable way to the rest"
+            if cause == _OVER_BUDGET:
                 cause = f"it is over {self._settings.max_reply:,} bytes (MCP_MAX_REPLY)"
-            walk.failure = ToolError(f"{operation.name} could not get the whole list, as {cause}. Ask for less.")
-        return MergedPages(None, [], walk.failure) if walk.failure else MergedPages(await walk.merged(), [])
+            fetched.failure = ToolError(f"{operation.name} could not get the whole list, as {cause}. Ask for less.")
+        return MergedPages(None, [], fetched.failure) if fetched.failure else MergedPages(await fetched.merge(), [])
 
     async def has_more(self, operation: Operation, page: Page) -> bool:
-        """Tell whether a reply is a page that others may follow."""
-        listing = await self._read(operation, page, None) if self._may_be_page(operation, page) else None
-        return bool(listing and (listing.more or listing.next or (listing.more is None and listing.omits_token)))
+        """Return whether a reply is a page that others may follow."""
+        list_page = await self._read(operation, page, None) if self._may_be_page(operation, page) else None
+        return bool(
+            list_page and (list_page.more or list_page.next or (list_page.more is None and list_page.omits_token))
+        )
 
     def _may_be_page(self, operation: Operation, page: Page) -> bool:
-        names = self._names(operation)
-        declared = operation.paginate or (names.repeatable and (names.positions or names.size or names.after))
-        return bool(declared or isinstance(page, _TokenPage) or may_be_page(page))
+        paging = self._paging_arguments(operation)
+        declared = operation.paginate or (
+            paging.repeatable and (paging.page or paging.offset or paging.cursor or paging.size or paging.after)
+        )
+        return bool(declared or isinstance(page, _TokenPage) or _looks_like_page(page))
 
-    def _names(self, operation: Operation) -> PageArguments:
-        entry = self._arguments.get(operation.name)
+    def _paging_arguments(self, operation: Operation) -> PageArguments:
+        entry = self._paging_by_tool.get(operation.name)
         if entry is None or entry[0] is not operation:
-            entry = self._arguments[operation.name] = operation, page_arguments(operation)
+            entry = self._paging_by_tool[operation.name] = operation, page_arguments(operation)
         return entry[1]
 
     async def _read(
-        self, operation: Operation, page: Page, position: Position | None, previous: Listing | None = None
-    ) -> Listing | None:
-        """Read a reply as a page of a list. Raises ToolError where a later page is none."""
-        names = self._names(operation)
-        envelope = await read_envelope(operation, names, page, previous.envelope.fields if previous else None)
+        self, operation: Operation, page: Page, position: Position | None, previous: ListPage | None = None
+    ) -> ListPage | None:
+        """Read a reply as a page of a list, or return None. Raises ToolError if a later page has no list."""
+        paging = self._paging_arguments(operation)
+        envelope = await read_envelope(operation, paging, page, previous.envelope.fields if previous else None)
         if previous and (envelope.failed or (envelope.fields is None and not _is_empty_page(envelope, page, previous))):
             error = envelope.values.get("error") or envelope.values.get("message")
             # A tool with `pick` shows nothing else of a reply.
             detail = f": {error[:200]}" if isinstance(error, str) and not operation.pick else ""
             raise ToolError(f"The API answered a later page with {page.reply.status} and no list{detail}")
         if previous or envelope.is_page(position is not None):
-            return Listing(self._upstreams, operation, names, page, envelope, position)
+            return ListPage(self._upstreams, operation, paging, page, envelope, position)
         return None
 
-    async def _fetch(self, operation: Operation, caller: Caller, following: NextPage) -> Page:
-        request, position = request_for(self._upstreams, operation, following), following.position
+    async def _fetch(self, operation: Operation, caller: Caller, next_page: NextPage) -> Page:
+        request, position = request_for(self._upstreams, operation, next_page), next_page.position
         try:
-            page = await get_page(self._upstreams, operation, caller, following.arguments, request)
+            page = await read_page(
+                operation, next_page.arguments, request, await self._send(operation, request, caller)
+            )
         except UpstreamError as error:
             if not (position.guessed and error.status in _PAST_THE_END):
                 raise
-            return Page(following.arguments, request, Reply(error.status, {}, b"", ""), None)
-        names = self._names(operation)
-        if position.probe and names.page:
-            seen = (await read_envelope(operation, names, page, None)).digest
-            if seen == position.digest and (second := names.page.set(following.arguments, 2)):
+            return Page(next_page.arguments, request, Reply(error.status, {}, b"", ""), None)
+        paging = self._paging_arguments(operation)
+        if position.probe and paging.page:
+            seen = (await read_envelope(operation, paging, page, None)).digest
+            if seen == position.digest and (second := paging.page.set(next_page.arguments, 2)):
                 position = msgspec.structs.replace(position, probe=False)
-                return await self._fetch(operation, caller, NextPage(following.arguments | second, second, position))
+                return await self._fetch(operation, caller, NextPage(next_page.arguments | second, second, position))
         return page
 
-    async def _walk(
+    async def _fetch_more(
         self,
         operation: Operation,
         caller: Caller,
-        walk: "_Walk",
+        fetched: "_PageAccumulator",
         max_pages: int,
-        room: int,
+        budget: int,
         *,
-        picks: bool,
+        after_pick: bool,
     ) -> None:
-        """Add pages to `walk` until they end or a limit is reached. With `picks`, only what `pick` keeps takes room."""
+        """Add pages to `fetched` until the list ends or a limit is reached.
+
+        With `after_pick`, only what `pick` keeps counts toward the budget.
+        """
 
         async def size(page: Page) -> int:
-            if picks and operation.pick and page.payload:
+            if after_pick and operation.pick and page.payload:
                 return await compute(_picked_size, operation, page.payload)
             return size_of(page.payload) if page.payload else 0
 
-        if not walk.next or not isinstance(walk.last.page.payload, Document):
+        if not fetched.next or not isinstance(fetched.last.page.payload, Document):
             return
-        room -= await size(walk.last.page)
-        while (following := walk.next) and not walk.stop:
-            if walk.pages >= max_pages or room <= 0:
-                walk.stop = _FULL if room <= 0 else f"a call fetches at most {max_pages}"
+        budget -= await size(fetched.last.page)
+        while (next_page := fetched.next) and not fetched.stop_reason:
+            if fetched.pages >= max_pages or budget <= 0:
+                fetched.stop_reason = _OVER_BUDGET if budget <= 0 else f"a call fetches at most {max_pages}"
                 return
             try:
-                page = await self._fetch(operation, caller, following)
-                previous = walk.last if walk.fields is not None else None
-                if not (listing := await self._read(operation, page, following.position, previous)):
+                page = await self._fetch(operation, caller, next_page)
+                previous = fetched.last if fetched.fields is not None else None
+                if not (list_page := await self._read(operation, page, next_page.position, previous)):
                     raise ToolError(f"The API answered a later page with {page.reply.status} and no list")
             except ToolError as error:
-                walk.stop, walk.failure = f"the next one failed ({error})", error
+                fetched.stop_reason, fetched.failure = f"the next one failed ({error})", error
                 return
-            room -= await size(page)
-            if room < 0 and not listing.envelope.empty:
-                walk.stop = _FULL
+            budget -= await size(page)
+            if budget < 0 and not list_page.envelope.empty:
+                fetched.stop_reason = _OVER_BUDGET
             else:
-                walk.add(listing)
+                fetched.add(list_page)
 
-    async def _note(self, operation: Operation, caller: Caller, first: Page, walk: "_Walk") -> str:
-        names, listing, following = self._names(operation), walk.last, walk.next
-        total = "" if walk.total is None else f" The total is {walk.total}."
-        if not names.searches and not (names.repeatable and walk.more is not None):
-            return f"The reply holds only part of a list.{total}" if walk.more else ""
-        if walk.more is False:
-            if listing.short_of_total:
+    async def _next_page_note(
+        self, operation: Operation, caller: Caller, first: Page, fetched: "_PageAccumulator"
+    ) -> str:
+        """Write the note that says whether more pages follow, and how to get the next."""
+        paging, list_page, next_page = self._paging_arguments(operation), fetched.last, fetched.next
+        total = "" if fetched.total is None else f" The total is {fetched.total}."
+        if not paging.searches and not (paging.repeatable and fetched.more is not None):
+            return f"The reply holds only part of a list.{total}" if fetched.more else ""
+        if fetched.more is False:
+            if list_page.incomplete:
                 return f"The API offers no further page, yet the list is incomplete.{total} Narrow the request."
-            if listing.repeats_previous:
+            if list_page.repeats_previous:
                 return "The API gave the previous page again, so that was the last page."
             return f"This is the last page.{total}"
-        opening = f"There are more results.{total}" if walk.more else f"There may be more results.{total}"
-        if not following or following.request:
-            if listing.omits_token:
-                return f"{opening} To learn the next page, add nextPageToken to fields."
-            if names.cursor and not (listing.envelope.cursor or listing.envelope.link or walk.stop):
-                return f"{opening} If the reply holds a cursor for the next page, pass it as {names.cursor.key}."
-            if walk.more or names.positions or listing.is_full:
-                return f"{opening} This tool has no way to the next page, so narrow the request or raise its limit."
+        prefix = f"There are more results.{total}" if fetched.more else f"There may be more results.{total}"
+        if not next_page or next_page.request:
+            if list_page.omits_token:
+                return f"{prefix} To learn the next page, add nextPageToken to fields."
+            if paging.cursor and not (list_page.envelope.cursor or list_page.envelope.link or fetched.stop_reason):
+                return f"{prefix} If the reply holds a cursor for the next page, pass it as {paging.cursor.key}."
+            if fetched.more or paging.positions or list_page.is_full:
+                return f"{prefix} This tool has no way to the next page, so narrow the request or raise its limit."
             return total.lstrip()
-        changes = walk.changes
-        plain = following.query is None and not following.position.probe and not isinstance(first, _TokenPage)
-        if plain and first.arguments.keys() <= following.arguments.keys():
-            self._positions[await _key(operation, caller, following.arguments)] = following.position
-            if len(self._positions) > MAX_POSITIONS:
+        changes = fetched.changes
+        plain = next_page.query is None and not next_page.position.probe and not isinstance(first, _TokenPage)
+        if plain and first.arguments.keys() <= next_page.arguments.keys():
+            self._positions[await _position_key(operation, caller, next_page.arguments)] = next_page.position
+            if len(self._positions) > _MAX_POSITIONS:
                 self._positions.popitem(last=False)
         else:
             try:
-                changes = {PAGE: await self._seal(operation, caller, first, following, changes)}
+                changes = {PAGE: await self._seal_token(operation, caller, first, next_page, changes)}
             except StoreError:
-                return f"{opening} The way to the next page needs the server's store, which is unavailable. Try later."
-        return f"{opening} For the next page, repeat the call with {encode(changes).decode()}."
+                return f"{prefix} The way to the next page needs the server's store, which is unavailable. Try later."
+        return f"{prefix} For the next page, repeat the call with {encode(changes).decode()}."
 
-    async def _seal(
-        self, operation: Operation, caller: Caller, first: Page, following: NextPage, changes: JsonObject
+    async def _seal_token(
+        self, operation: Operation, caller: Caller, first: Page, next_page: NextPage, changes: JsonObject
     ) -> str:
-        names = self._names(operation)
-        moving = {*changes, *(each.key for each in (*names.positions, names.size) if each)}
-        replaced = moving | (first.arguments.keys() - following.arguments.keys())
+        """Encrypt the next page as an `mcp_page` value, bound to the caller and the tool."""
+        paging = self._paging_arguments(operation)
+        paging_keys = {*changes, *(each.key for each in (*paging.positions, paging.size) if each)}
+        replaced = paging_keys | (first.arguments.keys() - next_page.arguments.keys())
         if isinstance(first, _TokenPage):
             replaced |= first.token.arguments.keys()
             filters = first.token.filters
         else:
-            filters = _hashes(first.arguments)
-        token = _Token(
-            {key: following.arguments.get(key) for key in sorted(replaced)},
-            {key: value for key, value in filters.items() if key not in moving},
-            following.position,
-            following.query,
-            following.subpath,
+            filters = _hash_arguments(first.arguments)
+        token = _PageToken(
+            {key: next_page.arguments.get(key) for key in sorted(replaced)},
+            {key: value for key, value in filters.items() if key not in paging_keys},
+            next_page.position,
+            next_page.query,
+            next_page.subpath,
         )
         return await self._vault.seal(encode(token), PAGE, caller.id, operation.name, operation.path)
 
-    async def _open(self, operation: Operation, caller: Caller, arguments: JsonObject, text: Json) -> _Token:
-        sealed = isinstance(text, str) and len(text) <= MAX_TOKEN
+    async def _open_token(self, operation: Operation, caller: Caller, arguments: JsonObject, text: Json) -> _PageToken:
+        """Decrypt an `mcp_page` value. Raises ToolError if it is invalid or the call's filters have changed."""
+        sealed = isinstance(text, str) and len(text) <= _MAX_TOKEN_LENGTH
         data = await self._vault.open(text, PAGE, caller.id, operation.name, operation.path) if sealed else None
         if data is None:
             raise ToolError(
                 f"Nothing was sent, as this {PAGE} was changed, or is not one that this tool gave you. "
                 "Copy it exactly from the note, or leave it out to start from the first page."
             )
-        token = msgspec.json.Decoder(_Token, float_hook=decode).decode(data)
-        given = _hashes(
+        token = msgspec.json.Decoder(_PageToken, float_hook=decode).decode(data)
+        given = _hash_arguments(
             {key: arguments[key] for key in arguments if key in token.filters or key not in token.arguments}
         )
-        # A link's query stands in for the arguments that are left out.
+        # A link's query supplies the arguments that are omitted.
         in_query = {each.key for each in operation.parameters if each.location == "query" and token.query is not None}
         keys = given.keys() | (token.filters.keys() - in_query - token.arguments.keys())
         if changed := sorted(key for key in keys if given.get(key) != token.filters.get(key)):
@@ -319,55 +304,55 @@ class Pager:
         return token
 
 
-class _Walk:
-    """The pages that one call has taken so far."""
+class _PageAccumulator:
+    """The pages that one call has fetched so far."""
 
-    def __init__(self, first: Listing) -> None:
+    def __init__(self, first: ListPage) -> None:
         self.last, self.more, self.next = first, first.more, first.next
         self.fields = first.envelope.fields
         self.total = first.total
         self.changes = first.next.changes if first.next else {}
         self.pages = 1
-        self.stop = ""
-        """Why it ends before the list does."""
+        self.stop_reason = ""
+        """The reason why paging stopped before the end of the list."""
         self.failure: ToolError | None = None
         self._first = first
         self._lists: dict[Fields, list[bytes]] = {}
         self._count = 0
         self._seen: set[str] = set()
 
-    def add(self, listing: Listing) -> None:
+    def add(self, list_page: ListPage) -> None:
+        """Add a page, or stop if it repeats an earlier one."""
         if not self._seen:
-            self._keep(self._first)
-        following = listing.next
-        loops = _target(following) in self._seen if following else listing.more is None
-        if listing.page.payload is None or listing.repeats_previous or (loops and listing.digest in self._seen):
-            self.more, self.next = False if listing.more is False else None, None
-            self.stop = "" if self.more is False else _REPEATED
+            self._append_items(self._first)
+        next_page = list_page.next
+        loops = _next_page_digest(next_page) in self._seen if next_page else list_page.more is None
+        if list_page.page.payload is None or list_page.repeats_previous or (loops and list_page.digest in self._seen):
+            self.more, self.next = False if list_page.more is False else None, None
+            self.stop_reason = "" if self.more is False else _REPEATED
             return
-        self._keep(listing)
+        self._append_items(list_page)
         self.pages += 1
-        self.last, self.more, self.next = listing, listing.more, following
-        self.fields = listing.envelope.fields if self.fields is None else self.fields
-        self.total = self.total if listing.total is None else listing.total
-        if following and loops:
-            self.more, self.next, self.stop = None, None, _REPEATED
-        elif following:
+        self.last, self.more, self.next = list_page, list_page.more, next_page
+        self.fields = list_page.envelope.fields if self.fields is None else self.fields
+        self.total = self.total if list_page.total is None else list_page.total
+        if next_page and loops:
+            self.more, self.next, self.stop_reason = None, None, _REPEATED
+        elif next_page:
             self.changes = {
-                key: following.arguments[key] for key in self.changes | following.changes if key in following.arguments
+                key: next_page.arguments[key] for key in self.changes | next_page.changes if key in next_page.arguments
             }
 
     def summary(self) -> str:
+        """Describe how much was fetched, and why paging stopped."""
         count = self._count if self._seen else self._first.envelope.count
         items = "" if self._first.envelope.ambiguous else f"{count} item(s) in "
-        fetched = f"Fetched {items}{self.pages} page(s)"
-        if self.stop:
-            return f"{fetched}, and stopped because {self.stop}."
-        return (
-            f"{fetched}; there are no more." if self.more is False and not self.last.short_of_total else f"{fetched}."
-        )
+        summary = f"Fetched {items}{self.pages} page(s)"
+        if self.stop_reason:
+            return f"{summary}, and stopped because {self.stop_reason}."
+        return f"{summary}; there are no more." if self.more is False and not self.last.incomplete else f"{summary}."
 
-    async def merged(self) -> Payload | None:
+    async def merge(self) -> Payload | None:
         """Put the items of all pages in the last page's envelope."""
         payload, fields = self.last.page.payload, self.fields
         if self.pages == 1 or fields is None or not isinstance(payload, Document):
@@ -375,17 +360,40 @@ class _Walk:
         lists = {fields: [], **self._lists}
         return await compute(_merge, payload, lists, self._first.envelope.ambiguous)
 
-    def _keep(self, listing: Listing) -> None:
-        self._seen |= {listing.digest, _target(listing.next) if listing.next else ""}
-        self._count += listing.envelope.count
-        for fields, array in listing.envelope.arrays.items():
-            if fields == listing.envelope.fields or self._first.envelope.ambiguous:
+    def _append_items(self, list_page: ListPage) -> None:
+        self._seen |= {list_page.digest, _next_page_digest(list_page.next) if list_page.next else ""}
+        self._count += list_page.envelope.count
+        for fields, array in list_page.envelope.arrays.items():
+            if fields == list_page.envelope.fields or self._first.envelope.ambiguous:
                 self._lists.setdefault(fields, []).append(bytes(memoryview(array)[1:-1]))
 
 
+def _looks_like_page(page: Page) -> bool:
+    """Check cheaply whether a reply could be a page, for a tool with no paging arguments."""
+    headers, payload = page.reply.headers, page.payload
+    if "link" in headers:
+        return True
+    if not isinstance(payload, Document):
+        return False
+    data = payload.data
+    if data[:1] == b"[":
+        return any(map(headers.__contains__, ("x-total-count", "x-total", "x-next-page", "content-range")))
+    if (start := data.find(b"[")) < 0:
+        return False
+    # An envelope's own members come before its lists or after them.
+    sample = data if len(data) <= 2 * _SAMPLE_SIZE else data[: min(start + 256, _SAMPLE_SIZE)] + data[-_SAMPLE_SIZE:]
+    if "x-total-count" not in headers and not any(map(sample.lower().__contains__, _PAGING_KEYWORDS)):
+        return False
+    # Many records have a count or a total, and a record is a page only if it has a paging member.
+    members = payload.members
+    return len(members) <= MAX_MEMBERS and (
+        "id" not in members or any(map(is_paging_member, map(normalize_key, members)))
+    )
+
+
 def _merge(last: Document, lists: dict[Fields, list[bytes]], ambiguous: bool) -> Document:
-    """Join the pages of each list. Where any array could be the list, all that differ between pages are joined."""
-    if sum(len(part) for parts in lists.values() for part in parts) > LARGE:
+    """Concatenate the pages of each list. If the list is ambiguous, join every array that differs between pages."""
+    if sum(len(part) for parts in lists.values() for part in parts) > LARGE_TO_SCAN:
         leave_loop()
     data = last.data
     for fields, parts in lists.items():
@@ -394,21 +402,21 @@ def _merge(last: Document, lists: dict[Fields, list[bytes]], ambiguous: bool) ->
     return Document(data)
 
 
-async def _key(operation: Operation, caller: Caller, arguments: JsonObject) -> str:
+async def _position_key(operation: Operation, caller: Caller, arguments: JsonObject) -> str:
     return await compute_digest([operation.name, caller.id, arguments])
 
 
-def _hashes(arguments: JsonObject) -> dict[str, str]:
+def _hash_arguments(arguments: JsonObject) -> dict[str, str]:
     return {key: digest(value)[:8] for key, value in arguments.items()}
 
 
-def _target(following: NextPage) -> str:
-    request = following.request
-    return digest([following.arguments, following.query, following.subpath, request and (request.path, request.query)])
+def _next_page_digest(next_page: NextPage) -> str:
+    request = next_page.request
+    return digest([next_page.arguments, next_page.query, next_page.subpath, request and (request.path, request.query)])
 
 
-def _is_empty_page(envelope: Envelope, page: Page, previous: Listing) -> bool:
-    """Tell an empty page, from an API that leaves out an empty list, from an error that comes with status 200."""
+def _is_empty_page(envelope: Envelope, page: Page, previous: ListPage) -> bool:
+    """Return whether a reply with no list is an empty page, and not an error sent with status 200."""
     if not isinstance(page.payload, Document):
         return page.payload is None and page.reply.status in (204, *_PAST_THE_END)
     if not page.payload.data.startswith(b"{") or not isinstance(previous.page.payload, Document):
@@ -418,7 +426,9 @@ def _is_empty_page(envelope: Envelope, page: Page, previous: Listing) -> bool:
         member == known.get(key)
         or (key in fields[:1] and bytes(member) in (b"null", b"{}"))
         or key in (*envelope.next_fields[:1], "etag")
-        or (key in known and key not in fields and bool(METADATA.fullmatch(normalized(key)) or "next" in key.lower()))
+        or (
+            key in known and key not in fields and bool(METADATA.fullmatch(normalize_key(key)) or "next" in key.lower())
+        )
         for key, member in page.payload.members.items()
     )
 
@@ -431,7 +441,7 @@ def _with_list(value: bytes | Raw, fields: Fields, items: bytes) -> bytes:
 
 
 def _picked_size(operation: Operation, payload: Payload) -> int:
-    """Measure what a page adds to a result. A selection does not count, so that it never moves the last page."""
+    """Measure a page after `pick`. `_select` is ignored, so that it never changes which pages are fetched."""
     try:
         return size_of(apply_pick(operation, payload))
     except ToolError:

@@ -1,1 +1,1 @@
-"""The rules of the wire. Nothing here does I/O or knows a transport."""
+"""Parses and validates MCP messages and implements the protocol's methods, independently of the transport."""

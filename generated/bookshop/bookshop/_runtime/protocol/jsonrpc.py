@@ -1,4 +1,4 @@
-"""JSON-RPC 2.0 messages, to and from bytes."""
+"""Parses and encodes JSON-RPC 2.0 messages."""
 
 import math
 
@@ -6,36 +6,39 @@ import msgspec
 
 from ..declarations import Json, JsonObject
 from ..errors import INVALID_REQUEST, PARSE_ERROR, TOO_LARGE, RpcError
-from ..json_codec import STRING, keep_literal, nests_deeper
+from ..json_codec import STRING, nests_deeper, parse_exact_float
 from ..json_codec import encode as _encode
 from ..offload import is_heavy, leave_loop
 
 MAX_VALUES = 3_000_000
 MAX_CONTAINERS = 1_000_000
-"""Collecting or freeing more values, or more arrays and objects among them, would hold the event loop."""
+"""Limits on a message's values and its arrays and objects. Garbage-collecting more would block the event loop."""
 
 
 class _Envelope(msgspec.Struct):
     id: str | int | None = None
 
 
-def _finite(literal: str) -> float:
-    number = keep_literal(literal)
+def _parse_finite_float(literal: str) -> float:
+    number = parse_exact_float(literal)
     if math.isinf(number) or (not number and len(literal.lower().partition("e")[2]) > 4):
         raise ValueError("Number out of range")
     return number
 
 
-_decode = msgspec.json.Decoder(float_hook=_finite).decode
+_decode = msgspec.json.Decoder(float_hook=_parse_finite_float).decode
 
 
 def parse(data: bytes, max_depth: int) -> tuple[JsonObject, RpcError | None]:
-    """Parse a message. Raises RpcError, but for one that is over a limit: that gives its id alone, and the refusal."""
+    """Parse a message. Raises RpcError if it is malformed.
+
+    For a message over a limit, returns only its id, together with the error to send.
+    """
     if heavy := is_heavy(data):
         leave_loop()
     try:
-        if refusal := (heavy and _too_many_values(data)) or _too_deep(data, max_depth):
-            return {"id": msgspec.json.decode(data, type=_Envelope).id}, refusal
+        if limit_error := (heavy and _value_count_error(data)) or _depth_error(data, max_depth):
+            return {"id": msgspec.json.decode(data, type=_Envelope).id}, limit_error
         message = _decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise RpcError(PARSE_ERROR, f"The message is not valid JSON: {error}") from None
@@ -46,13 +49,13 @@ def parse(data: bytes, max_depth: int) -> tuple[JsonObject, RpcError | None]:
     return message, None
 
 
-def _too_deep(data: bytes, limit: int) -> RpcError | None:
+def _depth_error(data: bytes, limit: int) -> RpcError | None:
     if len(data) > limit and nests_deeper(data, limit):
         return RpcError(TOO_LARGE, f"The request nests deeper than the limit of {limit} levels (MCP_MAX_DEPTH).")
     return None
 
 
-def _too_many_values(data: bytes) -> RpcError | None:
+def _value_count_error(data: bytes) -> RpcError | None:
     def exceeds(json: bytes) -> bool:
         containers = json.count(b"[") + json.count(b"{")
         return containers > MAX_CONTAINERS or containers + json.count(b",") > MAX_VALUES
@@ -64,10 +67,12 @@ def _too_many_values(data: bytes) -> RpcError | None:
 
 
 def too_large(limit: int) -> RpcError:
+    """Return the error for a request over `limit` bytes."""
     return RpcError(TOO_LARGE, f"The request is over the limit of {limit} bytes (MCP_MAX_REQUEST).")
 
 
 def as_id(value: Json) -> str | int | None:
+    """Return `value` if it is a valid request id, or else None."""
     # Not isinstance: a bool is an int.
     return value if type(value) is int or type(value) is str else None
 
@@ -77,6 +82,7 @@ def is_response(message: JsonObject) -> bool:
 
 
 def check_envelope(message: JsonObject) -> None:
+    """Check a message's `jsonrpc`, `id` and `method` members. Raises RpcError."""
     if message.get("jsonrpc") != "2.0":
         raise RpcError(INVALID_REQUEST, 'jsonrpc must be "2.0"')
     if "id" in message and as_id(message["id"]) is None:
@@ -86,16 +92,20 @@ def check_envelope(message: JsonObject) -> None:
 
 
 def success(id: str | int, result: object) -> bytes:
+    """Encode a result response."""
     return _encode({"jsonrpc": "2.0", "id": id, "result": result})
 
 
 def failure(id: str | int | None, error: RpcError) -> bytes:
+    """Encode an error response."""
     return _encode({"jsonrpc": "2.0", **({} if id is None else {"id": id}), "error": error.as_json()})
 
 
 def notification(method: str, params: JsonObject) -> bytes:
+    """Encode a notification."""
     return _encode({"jsonrpc": "2.0", "method": method, "params": params})
 
 
 def request(id: str | int, method: str, params: JsonObject) -> bytes:
+    """Encode a request."""
     return _encode({"jsonrpc": "2.0", "id": id, "method": method, "params": params})

@@ -1,4 +1,4 @@
-"""Which revision a request speaks, and whether it keeps that revision's rules."""
+"""Determines a request's protocol version, and validates its metadata and headers for that version."""
 
 import re
 from base64 import b64decode
@@ -15,8 +15,8 @@ VERSION = "2026-07-28"
 VERSIONS_2025 = ("2025-11-25", "2025-06-18")
 PREFIX = "io.modelcontextprotocol/"
 TASKS = PREFIX + "tasks"
-BY_CLIENT = "cancelled by the client"
-"""The message of such a cancellation, which tells it from the server's own at shutdown."""
+CANCELLED_BY_CLIENT = "cancelled by the client"
+"""The message that distinguishes a client's cancellation from the server's own at shutdown."""
 
 _NAME_KEYS = {
     "tools/call": "name",
@@ -35,53 +35,58 @@ _HEADERS_2025 = frozenset(version.encode() for version in VERSIONS_2025)
 
 
 class Channel:
-    """A transport's side of a request."""
+    """The interface that a transport provides to a request."""
 
     caller: Caller = LOCAL
     address: str = ""
-    """Where an anonymous caller is, on a server that takes them from anywhere."""
+    """An anonymous caller's network address, on a server that accepts anonymous callers from any address."""
     headers: Mapping[bytes, bytes] | None = None
-    """By lower-case name. None on a transport that has no headers."""
+    """The request headers by lower-case name, or None if the transport has no headers."""
     session: str | None = None
-    """Tells one client's request ids from another's, where the transport can."""
+    """An identifier that scopes request ids to one client, if the transport has one."""
     initialized = False
-    """Whether `initialize` came by this channel, which on a transport with no headers marks a 2025 client."""
+    """Whether this channel received `initialize`, which identifies a 2025 client if there are no headers."""
 
     async def send(self, message: bytes) -> None:
         """Send a message ahead of the response."""
         raise NotImplementedError
 
     def cancel_on_disconnect(self) -> None:
-        """Have the current task cancelled if the client goes away."""
+        """Cancel the current task if the client disconnects."""
 
-    async def remember(self, capabilities: JsonObject) -> None:
-        """Keep what a 2025 client declared in `initialize`."""
+    async def save_capabilities(self, capabilities: JsonObject) -> None:
+        """Save the capabilities that a 2025 client declared in `initialize`."""
         raise NotImplementedError
 
-    async def recall(self) -> JsonObject:
+    async def load_capabilities(self) -> JsonObject:
+        """Load the capabilities that a 2025 client declared in `initialize`."""
         raise NotImplementedError
 
 
 class RpcRequest(Struct):
+    """A validated JSON-RPC request, with the channel that it arrived on."""
+
     id: str | int
     method: str
     params: JsonObject
     meta: JsonObject
     modern: bool
-    """False for a client of a 2025 revision."""
+    """Whether the request uses the 2026 protocol version, and not a 2025 one."""
     channel: Channel
 
     async def capabilities(self) -> JsonObject:
-        declared: JsonObject = self.meta[PREFIX + "clientCapabilities"] if self.modern else await self.channel.recall()
+        """Return the client's capabilities."""
+        declared: JsonObject = self.meta[_CAPABILITIES_KEY] if self.modern else await self.channel.load_capabilities()
         return declared
 
     def text(self, key: str) -> str:
+        """Return a required string parameter. Raises RpcError."""
         if not isinstance(value := self.params.get(key), str):
             raise RpcError(INVALID_PARAMS, f"params.{key} must be a string")
         return value
 
     def mapping(self, key: str) -> JsonObject:
-        """An optional object among the params."""
+        """Return an optional object parameter, or {} if it is absent. Raises RpcError."""
         if (value := self.params.get(key)) is None:
             return {}
         if not isinstance(value, dict):
@@ -89,33 +94,68 @@ class RpcRequest(Struct):
         return value
 
 
-def check_standard_headers(headers: Mapping[bytes, bytes], version: str, method: str, params: JsonObject) -> None:
+def validate_request(message: JsonObject, channel: Channel) -> RpcRequest:
+    """Validate a request's params, protocol version and headers. Raises RpcError."""
+    method = message["method"]
+    if (params := message.get("params")) is None:
+        params = {}
+    if not isinstance(params, dict):
+        raise RpcError(INVALID_PARAMS, "params must be an object")
+    if not isinstance(meta := params.get("_meta", {}), dict):
+        raise RpcError(INVALID_PARAMS, "params._meta must be an object")
+    # The body decides first, or a 2026 body under a 2025 header would skip the header checks.
+    if _VERSION_KEY not in meta and _is_2025_request(method, channel):
+        return RpcRequest(message["id"], method, params, meta, False, channel)
+
+    if not isinstance(version := meta.get(_VERSION_KEY), str):
+        needs = f'params._meta needs "{_VERSION_KEY}", a string such as "{VERSION}"'
+        older = "starts with initialize" if channel.headers is None else "names it in the MCP-Protocol-Version header"
+        raise RpcError(INVALID_PARAMS, f"{needs}. A client of {' or '.join(VERSIONS_2025)} {older}.")
+    if not isinstance(meta.get(_CAPABILITIES_KEY), dict):
+        raise RpcError(INVALID_PARAMS, f'params._meta needs "{_CAPABILITIES_KEY}", an object')
+    if channel.headers is not None:
+        _check_standard_headers(channel.headers, version, method, params)
+    if version != VERSION:
+        data = {"supported": [VERSION], "requested": version}
+        raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+    return RpcRequest(message["id"], method, params, meta, True, channel)
+
+
+def _is_2025_request(method: str, channel: Channel) -> bool:
+    if channel.headers is None:
+        return channel.initialized or method in ("initialize", "ping")
+    header = channel.headers.get(b"mcp-protocol-version", b"").strip()
+    return header in _HEADERS_2025 or (method == "initialize" and header != VERSION.encode())
+
+
+def _check_standard_headers(headers: Mapping[bytes, bytes], version: str, method: str, params: JsonObject) -> None:
     if (sent := headers.get(b"mcp-protocol-version")) is None or sent.strip() != version.encode():
         raise _mismatch("MCP-Protocol-Version", sent, "the version in params._meta")
     if (sent := headers.get(b"mcp-method")) is None or sent.strip() != method.encode():
         raise _mismatch("Mcp-Method", sent, "the method")
-    # A name that is no string is the params' fault, and is refused as such later.
+    # A name that is not a string is rejected later, as invalid params.
     if (key := _NAME_KEYS.get(method)) and isinstance(name := params.get(key), str):
         sent = headers.get(b"mcp-name")
-        if sent is None or _decoded("Mcp-Name", sent) != name:
+        if sent is None or _decode_header("Mcp-Name", sent) != name:
             raise _mismatch("Mcp-Name", sent, f"params.{key}")
 
 
 def check_param_header(headers: Mapping[bytes, bytes], suffix: str, path: Sequence[str], arguments: Json) -> None:
+    """Check that the `Mcp-Param-{suffix}` header matches the argument at `path`. Raises RpcError."""
     value = arguments
     for step in path:
         value = value.get(step) if isinstance(value, dict) else None
     name = f"Mcp-Param-{suffix}"
     if (sent := headers.get(name.lower().encode())) is None:
-        # A value that no header can spell is left to validation, which names the argument.
-        agrees = not isinstance(value, str | int | float)
+        # A value that no header can represent is left to validation, which names the argument.
+        matches = not isinstance(value, str | int | float)
     else:
-        agrees = _spells(_decoded(name, sent), value)
-    if not agrees:
+        matches = _header_matches(_decode_header(name, sent), value)
+    if not matches:
         raise _mismatch(name, sent, f"the argument {'.'.join(path)}")
 
 
-def _spells(text: str, value: Json) -> bool:
+def _header_matches(text: str, value: Json) -> bool:
     if isinstance(value, bool):
         return text == ("true" if value else "false")
     if isinstance(value, int | float):
@@ -124,7 +164,7 @@ def _spells(text: str, value: Json) -> bool:
     return bool(text == value)
 
 
-def _decoded(name: str, sent: bytes) -> str:
+def _decode_header(name: str, sent: bytes) -> str:
     sent = sent.strip(b" \t")
     if not _VISIBLE.fullmatch(sent):
         raise RpcError(HEADER_MISMATCH, f"The {name} header must be visible ASCII; send other text as =?base64?...?=")
@@ -137,38 +177,5 @@ def _decoded(name: str, sent: bytes) -> str:
 
 
 def _mismatch(name: str, sent: bytes | None, subject: str) -> RpcError:
-    fault = "is missing; it must repeat" if sent is None else "does not match"
-    return RpcError(HEADER_MISMATCH, f"The {name} header {fault} {subject}")
-
-
-def validate_request(message: JsonObject, channel: Channel) -> RpcRequest:
-    method = message["method"]
-    if (params := message.get("params")) is None:
-        params = {}
-    if not isinstance(params, dict):
-        raise RpcError(INVALID_PARAMS, "params must be an object")
-    if not isinstance(meta := params.get("_meta", {}), dict):
-        raise RpcError(INVALID_PARAMS, "params._meta must be an object")
-    # The body decides first, or a 2026 body under a 2025 header would skip the header checks.
-    if _VERSION_KEY not in meta and _speaks_2025(method, channel):
-        return RpcRequest(message["id"], method, params, meta, False, channel)
-
-    if not isinstance(version := meta.get(_VERSION_KEY), str):
-        needs = f'params._meta needs "{_VERSION_KEY}", a string such as "{VERSION}"'
-        older = "starts with initialize" if channel.headers is None else "names it in the MCP-Protocol-Version header"
-        raise RpcError(INVALID_PARAMS, f"{needs}. A client of {' or '.join(VERSIONS_2025)} {older}.")
-    if not isinstance(meta.get(_CAPABILITIES_KEY), dict):
-        raise RpcError(INVALID_PARAMS, f'params._meta needs "{_CAPABILITIES_KEY}", an object')
-    if channel.headers is not None:
-        check_standard_headers(channel.headers, version, method, params)
-    if version != VERSION:
-        data = {"supported": [VERSION], "requested": version}
-        raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
-    return RpcRequest(message["id"], method, params, meta, True, channel)
-
-
-def _speaks_2025(method: str, channel: Channel) -> bool:
-    if channel.headers is None:
-        return channel.initialized or method in ("initialize", "ping")
-    header = channel.headers.get(b"mcp-protocol-version", b"").strip()
-    return header in _HEADERS_2025 or (method == "initialize" and header != VERSION.encode())
+    problem = "is missing; it must repeat" if sent is None else "does not match"
+    return RpcError(HEADER_MISMATCH, f"The {name} header {problem} {subject}")

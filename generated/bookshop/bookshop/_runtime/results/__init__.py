@@ -1,1 +1,1 @@
-"""From an API's reply to a tool's result."""
+"""Converts an API's reply to a tool result."""

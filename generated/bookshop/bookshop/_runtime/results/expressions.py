@@ -1,4 +1,4 @@
-"""JMESPath over a reply: the manifest's expressions as they are, and a caller's within a bound on their cost."""
+"""Evaluates JMESPath over a reply. A caller's expressions have a cost limit, and the manifest's have none."""
 
 import math
 from itertools import islice
@@ -19,45 +19,46 @@ from .selection import SELECT
 MAX_LENGTH = 2000
 MAX_STEPS = 3_000_000
 MAX_COPIES = 16
-"""How many times over an expression may handle the bytes of a reply."""
+"""The limit on the bytes that an expression copies, as a multiple of the reply's size."""
 
 _MAX_STEPS_ON_LOOP = 25_000
 _MAX_BYTES_ON_LOOP = 1 << 20
-_FAULTS = (ValueError, TypeError, ArithmeticError, RecursionError)
-_COPY_THEIR_OPERANDS = frozenset({"multi_select_list", "function_expression", "comparator"})
+_EVALUATION_ERRORS = (ValueError, TypeError, ArithmeticError, RecursionError)
+_COPYING_NODES = frozenset({"multi_select_list", "function_expression", "comparator"})
 
 
 class ExpressionError(Exception):
-    """An expression does not apply to a reply. The message holds nothing of that reply."""
+    """A failure to evaluate an expression. The message quotes nothing from the reply."""
 
 
 def search(expression: str, data: bytes) -> bytes:
-    """Evaluate one of the manifest's expressions over JSON."""
+    """Evaluate a manifest's expression over encoded JSON. Raises ExpressionError."""
     try:
         return encode(_Interpreter().visit(jmespath.compile(expression).parsed, _parse(data)))
-    except _FAULTS as error:
-        raise ExpressionError(_cause(error)) from None
+    except _EVALUATION_ERRORS as error:
+        raise ExpressionError(_describe_error(error)) from None
 
 
 class Selection:
-    """A caller's expression. One that no reply could satisfy is refused here, before any request."""
+    """A caller's compiled `_select` expression. An invalid one raises ToolError, before any request is sent."""
 
     def __init__(self, expression: object) -> None:
         if not isinstance(expression, str) or len(expression) > MAX_LENGTH:
             raise ToolError(f"{SELECT} must be a JMESPath string of at most {MAX_LENGTH} characters. Nothing was sent.")
         self.expression = expression
         try:
-            self._tree = _metered(jmespath.compile(expression).parsed)  # type: ignore[arg-type]
-        except _FAULTS as error:
+            self._tree = _instrument(jmespath.compile(expression).parsed)  # type: ignore[arg-type]
+        except _EVALUATION_ERRORS as error:
             cause = "it nests too deeply" if isinstance(error, RecursionError) else error
             raise ToolError(f"Nothing was sent, as {SELECT} is not valid JMESPath: {cause}") from None
 
     def search(self, data: bytes) -> bytes:
+        """Evaluate the expression over encoded JSON, within the cost limit. Raises ExpressionError."""
         interpreter = _Interpreter(min(100_000 + 2 * len(data), MAX_STEPS), (4 << 20) + MAX_COPIES * len(data))
         try:
             return encode(interpreter.visit(self._tree, _parse(data)))
-        except _FAULTS as error:
-            raise ExpressionError(_cause(error)) from None
+        except _EVALUATION_ERRORS as error:
+            raise ExpressionError(_describe_error(error)) from None
 
 
 def _parse(data: bytes) -> Json:
@@ -66,7 +67,7 @@ def _parse(data: bytes) -> Json:
     return decode(data)
 
 
-def _cause(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     # The library's own messages quote the offending value, which `pick` may be there to hide.
     if isinstance(error, JMESPathTypeError):
         return f"{error.function_name}() takes {' or '.join(error.expected_types)}"
@@ -75,25 +76,25 @@ def _cause(error: Exception) -> str:
     return "it met a value of a type or size that it cannot handle"
 
 
-def _metered(node: JsonObject) -> JsonObject:
-    """A copy of the tree that weighs each value at the places where values can multiply."""
+def _instrument(node: JsonObject) -> JsonObject:
+    """Copy a syntax tree, adding a node that measures the result wherever values can be duplicated."""
     kind = node["type"]
     if kind == "literal":
-        return {"type": "weighed", "children": [node]}
+        return {"type": "measured", "children": [node]}
     if kind == "comparator" and any(map(_is_scalar, node["children"])):
         # Comparing with a scalar costs next to nothing, however large the other side is.
-        return node | {"children": [child if _is_scalar(child) else _metered(child) for child in node["children"]]}
+        return node | {"children": [child if _is_scalar(child) else _instrument(child) for child in node["children"]]}
     if kind == "slice":
         if node["children"][2] == 0:
             raise JMESPathError("the step of a slice cannot be 0")
         return node
     if kind == "function_expression":
         check_call(_Functions, node["value"], len(node["children"]))
-    children = [_metered(child) for child in node["children"]]
+    children = [_instrument(child) for child in node["children"]]
     if kind == "key_val_pair":
-        return node | {"type": "weighed", "children": children}
-    if kind in _COPY_THEIR_OPERANDS:
-        children = [each if each["type"] == "expref" else {"type": "weighed", "children": [each]} for each in children]
+        return node | {"type": "measured", "children": children}
+    if kind in _COPYING_NODES:
+        children = [each if each["type"] == "expref" else {"type": "measured", "children": [each]} for each in children]
     return node | {"children": children}
 
 
@@ -102,27 +103,29 @@ def _is_scalar(node: JsonObject) -> bool:
 
 
 def check_call(functions: type[Functions], name: str, given: int) -> None:
-    """jmespath itself finds an unknown function, or a wrong number of arguments, only when it gets to the call."""
+    """Check a function call's name and argument count, which jmespath does only when it evaluates the call."""
     table: Any = functions.FUNCTION_TABLE
     if name not in table:
         raise JMESPathError(f"there is no function {name}(); there are {', '.join(sorted(table))}")
-    wanted = table[name]["signature"]
-    if given < len(wanted) or (given > len(wanted) and not wanted[-1].get("variadic")):
-        raise JMESPathError(f"{name}() takes {len(wanted)} argument(s), not {given}")
+    parameters = table[name]["signature"]
+    if given < len(parameters) or (given > len(parameters) and not parameters[-1].get("variadic")):
+        raise JMESPathError(f"{name}() takes {len(parameters)} argument(s), not {given}")
 
 
 class _Functions(Functions):
-    def __init__(self, meter: "_Interpreter") -> None:
-        self._meter = meter
+    """The JMESPath functions, plus `skip` and a `join` that counts toward the cost limit."""
+
+    def __init__(self, interpreter: "_Interpreter") -> None:
+        self._interpreter = interpreter
 
     @signature({"types": ["array", "object", "string"]}, {"types": ["number"]})
     def _func_skip(self, value: Json, count: int) -> Json:
-        """What follows the first items, members or characters. A slice takes only arrays, and drops their nulls."""
+        """Drop the first items, members or characters. A slice accepts only arrays, and drops their nulls."""
         return dict(islice(value.items(), count, None)) if isinstance(value, dict) else value[count:]
 
     @signature({"types": ["string"]}, {"types": ["array-string"]})
     def _func_join(self, separator: str, parts: list[str]) -> str:
-        self._meter.spend(len(separator) * len(parts))
+        self._interpreter.charge(len(separator) * len(parts))
         return separator.join(parts)
 
     @signature({"types": []})
@@ -131,14 +134,15 @@ class _Functions(Functions):
 
 
 class _Interpreter(TreeInterpreter):
-    """Counts its steps and the bytes that it copies, to leave the event loop in time and to stop at a limit."""
+    """An interpreter that counts steps and copied bytes, to move to a worker process or stop at a limit."""
 
     def __init__(self, max_steps: float = math.inf, max_bytes: float = math.inf) -> None:
         super().__init__(Options(custom_functions=_Functions(self)))
         self._max_steps, self._max_bytes = max_steps, max_bytes
         self._steps = self._bytes = 0
 
-    def spend(self, size: int) -> None:
+    def charge(self, size: int) -> None:
+        """Add `size` to the bytes copied, and enforce the limits."""
         self._bytes += size
         if self._bytes > self._max_bytes or self._steps > self._max_steps:
             raise ExpressionError("it takes too much work; use a simpler expression")
@@ -148,14 +152,14 @@ class _Interpreter(TreeInterpreter):
     def visit(self, node: Any, value: Json) -> Json:
         self._steps += 1
         if not self._steps % 1000:
-            self.spend(0)
-        return _VISITS[node["type"]](self, node, value)
+            self.charge(0)
+        return _VISITORS[node["type"]](self, node, value)
 
-    def visit_weighed(self, node: JsonObject, value: Json) -> Json:
-        """The node's `value` is the key under which the result is kept, if there is one."""
+    def visit_measured(self, node: JsonObject, value: Json) -> Json:
+        """Evaluate the child node and count the size of its result, plus that of its key if it has one."""
         result = self.visit(node["children"][0], value)
-        self.spend(len(encode(result)) + len(node.get("value", "")))
+        self.charge(len(encode(result)) + len(node.get("value", "")))
         return result
 
 
-_VISITS = {name[6:]: getattr(_Interpreter, name) for name in dir(_Interpreter) if name.startswith("visit_")}
+_VISITORS = {name[6:]: getattr(_Interpreter, name) for name in dir(_Interpreter) if name.startswith("visit_")}

@@ -1,4 +1,4 @@
-"""Replies as Python values, for handlers, polls and resources, and Python values as results."""
+"""Formats replies and handler results as tool results or resource contents, and decodes replies for handlers."""
 
 import re
 from base64 import b64decode
@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import UNSET, Raw
 
-from .. import content
-from ..content import ToolResult, resource_contents, text
+from ..content import ToolResult, audio, embedded, image, resource_contents, text
 from ..declarations import Json, JsonObject, Operation
 from ..errors import ToolError
 from ..json_codec import decode, decode_for_handler, encode
 from ..masking import REDACTED, Secrets, holds_secret, mask, mask_text, mask_value
 from ..offload import compute, leave_loop
 from ..settings import Settings
+from ..upstream.messages import Reply
 from .payload import (
-    LARGE,
     LARGE_TO_PARSE,
+    LARGE_TO_SCAN,
     Binary,
     Document,
     Payload,
@@ -33,14 +33,9 @@ from .payload import (
     size_of,
     without_surrogates,
 )
+from .reply import MergedPages, describe_empty_reply, describe_reply_error, describe_unusable_reply, status_notes
 from .selection import SELECT
-from .truncation import (
-    Omission,
-    TruncationHints,
-    truncate_document,
-    truncate_text,
-    truncation_notice,
-)
+from .truncation import Omission, TruncationHints, truncate_document, truncate_text, truncation_notice
 
 if TYPE_CHECKING:
     from .expressions import Selection
@@ -48,34 +43,75 @@ if TYPE_CHECKING:
 _NEXT_PAGE = "next page, repeat the call with {"
 _FIRST_SKIP = re.compile(r"(?:^| \| )skip\(")
 
-MAX_KEYS = 40
-MAX_OUTLINE = 1500
-MAX_NOTHING = 1 << 16
-MASKED = f"{REDACTED} stands for a credential that the server hid. Do not write it back."
+_MAX_OUTLINE_KEYS = 40
+_MAX_OUTLINE_LENGTH = 1500
+_MAX_EMPTY_SIZE = 1 << 16
+_MASKED_NOTE = f"{REDACTED} stands for a credential that the server hid. Do not write it back."
 
 
-def json_result(document: Document, budget: int, recourse: TruncationHints, notes: Sequence[str]) -> ToolResult:
-    """`notes` tell of the pages beyond this one, so a repeatable call holds them back until all of it was seen."""
-    notes = _without_skip(notes, recourse.selection)
+def format_reply(
+    settings: Settings, operation: Operation, reply: Reply, pages: MergedPages, selection: "Selection | None"
+) -> ToolResult:
+    """Convert a successful reply to a tool result: apply `pick`, mask secrets, apply `_select`, then truncate."""
+    secrets = reply.secrets
+    paging = pages.notes and mask_value(secrets, pages.notes)
+    if pages.payload is None:
+        return _with_notes(ToolResult([text(describe_empty_reply(operation, reply))]), paging)
+    if size_of(pages.payload) > LARGE_TO_SCAN:
+        leave_loop()
+    read_only = operation.hints.read_only or pages.repeatable
+    expression = selection.expression if selection else None
+    hints = TruncationHints(
+        read_only, not read_only, expression, pages.cursor, pages.page and mask_value(secrets, pages.page)
+    )
+    # Masked first, as a selection or truncation could split a secret.
+    payload, notes = _mask_payload(secrets, apply_pick(operation, pages.payload))
+    if selection:
+        payload, selection_notes = apply_selection(selection, payload, read_only)
+        notes += selection_notes
+    if reply.status != 200:
+        notes += status_notes(reply)
+    if isinstance(payload, Document):
+        return _with_notes(json_result(payload, settings.result_budget, hints, paging), notes)
+    if isinstance(payload, Binary):
+        return _with_notes(_binary_result(payload, settings, paging), notes)
+    return _with_notes(_text_result(payload, settings.result_budget, hints, paging), notes)
+
+
+def unusable_reply_result(operation: Operation, reply: Reply, error: Exception) -> ToolResult:
+    """Build the result for a successful reply that could not be formatted."""
+    message = text(describe_unusable_reply(operation, reply, describe_reply_error(error)))
+    # After a write, an error flag would make a model repeat the call.
+    return _with_notes(ToolResult([message], is_error=operation.hints.read_only), status_notes(reply))
+
+
+def json_result(document: Document, budget: int, hints: TruncationHints, notes: Sequence[str]) -> ToolResult:
+    """Build a result from JSON, truncated to `budget` bytes.
+
+    `notes` describe later pages, so a repeatable call omits them while part of this page is still unread.
+    """
+    notes = _reset_skip(notes, hints.selection)
     if len(document.data) > budget:
         document = Document(compact(document.data))
     if len(document.data) > budget:
-        document, notes = truncate_document(document, budget, recourse, notes)
-    if trait := exceeds_client_limits(document.data):
-        notes = [f"This JSON comes as text only: it {trait}, which clients refuse.", *notes]
-        return with_notes(ToolResult([content.text(document.text)]), notes)
-    return with_notes(ToolResult([content.text(document.text)], Raw(document.data)), notes)
+        document, notes = truncate_document(document, budget, hints, notes)
+    if reason := exceeds_client_limits(document.data):
+        notes = [f"This JSON comes as text only: it {reason}, which clients refuse.", *notes]
+        return _with_notes(ToolResult([text(document.text)]), notes)
+    return _with_notes(ToolResult([{"type": "text", "text": document.text}], Raw(document.data)), notes)
 
 
-def text_result(payload: Text, budget: int, recourse: TruncationHints, notes: Sequence[str]) -> ToolResult:
-    head, notes = truncate_text(payload.text, budget), _without_skip(notes, recourse.selection)
+def _text_result(payload: Text, budget: int, hints: TruncationHints, notes: Sequence[str]) -> ToolResult:
+    """Build a result from text, truncated to `budget` bytes."""
+    head, notes = truncate_text(payload.text, budget), _reset_skip(notes, hints.selection)
     if len(head) < len(payload.text):
-        notes = [truncation_notice([Omission((), "characters", len(head), len(payload.text))], budget, recourse)]
-    flaws = [f"The API's reply {payload.flaw}, so it comes as text."] if payload.flaw else []
-    return with_notes(ToolResult([content.text(head)]), [*flaws, *notes])
+        notes = [truncation_notice([Omission((), "characters", len(head), len(payload.text))], budget, hints)]
+    warnings = [f"The API's reply {payload.json_error}, so it comes as text."] if payload.json_error else []
+    return _with_notes(ToolResult([text(head)]), [*warnings, *notes])
 
 
-def binary_result(payload: Binary, settings: Settings, notes: Sequence[str]) -> ToolResult:
+def _binary_result(payload: Binary, settings: Settings, notes: Sequence[str]) -> ToolResult:
+    """Build an image, audio or embedded resource result. Raises ToolError if it exceeds MCP_MAX_BINARY."""
     data, media_type = payload.data, payload.media_type
     if len(data) > settings.max_binary:
         raise ToolError(
@@ -83,22 +119,22 @@ def binary_result(payload: Binary, settings: Settings, notes: Sequence[str]) -> 
             "(MCP_MAX_BINARY)."
         )
     if media_type.startswith("image/"):
-        block = content.image(data, media_type)
+        block = image(data, media_type)
     elif media_type.startswith("audio/"):
-        block = content.audio(data, media_type)
+        block = audio(data, media_type)
     else:
-        block = content.embedded(payload.url, data, media_type)
-    return with_notes(ToolResult([block]), notes)
+        block = embedded(payload.url, data, media_type)
+    return _with_notes(ToolResult([block]), notes)
 
 
-def with_notes(result: ToolResult, notes: Sequence[str]) -> ToolResult:
+def _with_notes(result: ToolResult, notes: Sequence[str]) -> ToolResult:
     if notes:
-        result.content.append(content.text("\n".join(notes)))
+        result.content.append(text("\n".join(notes)))
     return result
 
 
-def _without_skip(notes: Sequence[str], selection: str | None) -> Sequence[str]:
-    """Make the note on the next page undo the selection that skipped to the rest of this one."""
+def _reset_skip(notes: Sequence[str], selection: str | None) -> Sequence[str]:
+    """Rewrite the next-page note so that it removes the `skip` that selected the rest of this page."""
     if not (selection and (skip := _FIRST_SKIP.search(selection))):
         return notes
     reset = encode({SELECT: selection[: skip.start()]}).decode()
@@ -106,12 +142,15 @@ def _without_skip(notes: Sequence[str], selection: str | None) -> Sequence[str]:
 
 
 def apply_pick(operation: Operation, payload: Payload) -> Payload:
-    """A reply that `pick` cannot narrow is withheld, as it may hold what `pick` is there to drop."""
+    """Apply the operation's `pick` expression.
+
+    Raises ToolError if that fails, since the whole reply may hold what `pick` is meant to hide.
+    """
     if not operation.pick:
         return payload
     if not isinstance(payload, Document):
-        flaw = (isinstance(payload, Text) and payload.flaw) or "is not JSON"
-        raise ToolError(f"The reply is withheld: this tool shows only some of its fields, and it {flaw}.")
+        reason = (isinstance(payload, Text) and payload.json_error) or "is not JSON"
+        raise ToolError(f"The reply is withheld: this tool shows only some of its fields, and it {reason}.")
     from .expressions import ExpressionError, search
 
     try:
@@ -120,8 +159,8 @@ def apply_pick(operation: Operation, payload: Payload) -> Payload:
         raise ToolError(f"The reply is withheld: this tool's `pick` expression failed, as {error}.") from None
 
 
-def mask_payload(secrets: Secrets, payload: Payload) -> tuple[Payload, list[str]]:
-    """Mask the credentials in a payload, with a note if it held any. Raises ToolError for bytes that hold one."""
+def _mask_payload(secrets: Secrets, payload: Payload) -> tuple[Payload, list[str]]:
+    """Mask the credentials in a payload, and add a note if it had any. Raises ToolError if binary data has one."""
     if isinstance(payload, Binary):
         if holds_secret(secrets, payload.data):
             raise ToolError(
@@ -129,22 +168,25 @@ def mask_payload(secrets: Secrets, payload: Payload) -> tuple[Payload, list[str]
             )
         return Binary(payload.data, payload.media_type, mask_text(secrets, payload.url)), []
     if isinstance(payload, Text):
-        text = mask_text(secrets, payload.text)
-        return (payload, []) if text is payload.text else (Text(text, payload.flaw), [MASKED])
+        masked = mask_text(secrets, payload.text)
+        return (payload, []) if masked is payload.text else (Text(masked, payload.json_error), [_MASKED_NOTE])
     if (data := mask(secrets, payload.data)) is payload.data:
         return payload, []
     try:
-        return parse_document(data), [MASKED]
+        return parse_document(data), [_MASKED_NOTE]
     except ValueError:
-        return Text(data.decode(errors="replace"), "holds a credential outside a string"), [MASKED]
+        return Text(data.decode(errors="replace"), "holds a credential outside a string"), [_MASKED_NOTE]
 
 
-def apply_selection(selection: "Selection", payload: Payload, *, repeatable: bool) -> tuple[Payload, list[str]]:
-    """What is selected, and any note. A call that cannot be repeated gets its whole reply where the selection fails."""
+def apply_selection(selection: "Selection", payload: Payload, repeatable: bool) -> tuple[Payload, list[str]]:
+    """Apply a caller's `_select`, and return the new payload and any notes.
+
+    If the selection fails or matches nothing, a call that is not repeatable gets its whole reply.
+    """
     from .expressions import ExpressionError
 
     if not isinstance(payload, Document):
-        return _selected_text(selection, payload)
+        return _select_text(selection, payload)
     try:
         data = selection.search(payload.data)
     except ExpressionError as error:
@@ -152,7 +194,7 @@ def apply_selection(selection: "Selection", payload: Payload, *, repeatable: boo
         if repeatable:
             raise ToolError(f"{problem} The reply is {_outline(payload.data)}.") from None
     else:
-        if len(data) > MAX_NOTHING or not _is_nothing(decode(data)):
+        if len(data) > _MAX_EMPTY_SIZE or not _has_only_nulls(decode(data)):
             return Document(data), []
         problem = f"{SELECT} matched nothing."
         if repeatable:
@@ -160,7 +202,7 @@ def apply_selection(selection: "Selection", payload: Payload, *, repeatable: boo
     return payload, [f"{problem} The call itself succeeded, and this is its whole reply: do not repeat it."]
 
 
-def _selected_text(selection: "Selection", payload: Text | Binary) -> tuple[Payload, list[str]]:
+def _select_text(selection: "Selection", payload: Text | Binary) -> tuple[Payload, list[str]]:
     from .expressions import ExpressionError
 
     try:
@@ -171,7 +213,7 @@ def _selected_text(selection: "Selection", payload: Text | Binary) -> tuple[Payl
     return payload, [f"{SELECT} was not applied, as the reply is not JSON."]
 
 
-def _is_nothing(value: Json) -> bool:
+def _has_only_nulls(value: Json) -> bool:
     pending = [value]
     while pending:
         value = pending.pop()
@@ -183,9 +225,12 @@ def _is_nothing(value: Json) -> bool:
 
 
 def _outline(data: bytes) -> str:
-    """The keys of a value, written like `{total, items: [{id, name}]}`, to as many levels as stay short."""
+    """Summarize a value's keys, like `{total, items: [{id, name}]}`, to the greatest depth that stays short."""
     outlines = (_keys(data, depth) or "a single value" for depth in (3, 2, 1))
-    return next((each for each in outlines if len(each) <= MAX_OUTLINE), None) or _keys(data, 1)[:MAX_OUTLINE]
+    return (
+        next((each for each in outlines if len(each) <= _MAX_OUTLINE_LENGTH), None)
+        or _keys(data, 1)[:_MAX_OUTLINE_LENGTH]
+    )
 
 
 def _keys(value: bytes | Raw, depth: int) -> str:
@@ -198,36 +243,13 @@ def _keys(value: bytes | Raw, depth: int) -> str:
     if not depth:
         return "{…}"
     members = members_of(value)
-    inner = {key: _keys(member, depth - 1) for key, member in islice(members.items(), MAX_KEYS)}
+    inner = {key: _keys(member, depth - 1) for key, member in islice(members.items(), _MAX_OUTLINE_KEYS)}
     keys = [f"{key}: {keys}" if keys else key for key, keys in inner.items()]
-    return "{" + ", ".join([*keys, "…"] if len(members) > MAX_KEYS else keys) + "}"
-
-
-def format_result(
-    settings: Settings,
-    operation: Operation,
-    secrets: Secrets,
-    payload: Payload,
-    selection: "Selection | None",
-    recourse: TruncationHints,
-    paging: list[str],
-) -> ToolResult:
-    if size_of(payload) > LARGE:
-        leave_loop()
-    # Masked first, as a selection or a cut could take a secret apart.
-    payload, notes = mask_payload(secrets, apply_pick(operation, payload))
-    if selection:
-        payload, remarks = apply_selection(selection, payload, repeatable=recourse.repeatable)
-        notes += remarks
-    if isinstance(payload, Document):
-        return with_notes(json_result(payload, settings.result_budget, recourse, paging), notes)
-    if isinstance(payload, Binary):
-        return with_notes(binary_result(payload, settings, paging), notes)
-    return with_notes(text_result(payload, settings.result_budget, recourse, paging), notes)
+    return "{" + ", ".join([*keys, "…"] if len(members) > _MAX_OUTLINE_KEYS else keys) + "}"
 
 
 def raw_value(payload: Payload | None) -> Raw | str | bytes | None:
-    """Give JSON still encoded, for the journal to keep as it is, text as str and other bodies as bytes."""
+    """Unwrap a payload to str, bytes or still-encoded JSON, which the journal stores unchanged."""
     if isinstance(payload, Document):
         return Raw(payload.data)
     return payload.text if isinstance(payload, Text) else payload.data if payload else None
@@ -248,7 +270,7 @@ def _decode(json: Raw) -> Json:
 
 
 def as_payload(value: Json) -> Payload:
-    """Encode what a handler returned. Raises TypeError for a value that is not JSON."""
+    """Convert a handler's return value to a payload. Raises TypeError if it cannot be encoded as JSON."""
     if isinstance(value, str):
         return Text(without_surrogates(value))
     if isinstance(value, bytes):
@@ -257,33 +279,33 @@ def as_payload(value: Json) -> Payload:
 
 
 def handler_result(payload: Payload, settings: Settings, secrets: Secrets, wrote: bool) -> ToolResult:
-    """Make a result of the value that a handler returned: masked, and within the budget."""
-    if size_of(payload) > LARGE:
+    """Convert a handler's payload to a masked and truncated tool result."""
+    if size_of(payload) > LARGE_TO_SCAN:
         leave_loop()
     try:
-        payload, notes = mask_payload(secrets, payload)
+        payload, notes = _mask_payload(secrets, payload)
         if isinstance(payload, Binary):
-            return binary_result(payload, settings, ())
+            return _binary_result(payload, settings, ())
     except ToolError as error:
         return ToolResult([text(f"The call itself succeeded: do not repeat it. {error}")])
     if isinstance(payload, Text):
-        return with_notes(text_result(payload, settings.result_budget, TruncationHints(wrote=wrote), ()), notes)
-    return with_notes(json_result(payload, settings.result_budget, TruncationHints(wrote=wrote), ()), notes)
+        return _with_notes(_text_result(payload, settings.result_budget, TruncationHints(wrote=wrote), ()), notes)
+    return _with_notes(json_result(payload, settings.result_budget, TruncationHints(wrote=wrote), ()), notes)
 
 
-def masked_result(result: ToolResult, secrets: Secrets) -> ToolResult:
+def mask_result(result: ToolResult, secrets: Secrets) -> ToolResult:
     """Copy a result that a handler built itself, with its secrets masked and its structured content encoded."""
-    content, structured = [masked_block(block, secrets) for block in result.content], result.structured
+    content, structured = [mask_block(block, secrets) for block in result.content], result.structured
     if structured is not UNSET:
-        payload, _ = mask_payload(secrets, Document(encode(structured)))
+        payload, _ = _mask_payload(secrets, Document(encode(structured)))
         structured = Raw(payload.data) if isinstance(payload, Document) else UNSET
     return msgspec.structs.replace(result, content=content, structured=structured)
 
 
-def masked_block(block: JsonObject, secrets: Secrets) -> JsonObject:
-    """Mask the text of a content block. One whose bytes hold a secret is withheld, as they cannot be altered."""
+def mask_block(block: JsonObject, secrets: Secrets) -> JsonObject:
+    """Mask the text of a content block. A block whose binary data holds a secret is replaced by a notice."""
     encoded = secrets and (block.get("data") or block.get("resource", {}).get("blob"))
-    if encoded and len(encoded) > LARGE:
+    if encoded and len(encoded) > LARGE_TO_SCAN:
         leave_loop()
     if encoded and holds_secret(secrets, b64decode(encoded)):
         return text("A file is withheld: it holds a credential.")
@@ -293,16 +315,16 @@ def masked_block(block: JsonObject, secrets: Secrets) -> JsonObject:
 def resource_contents_of(
     uri: str, payload: Payload, mime_type: str | None, settings: Settings, secrets: Secrets, notes: Sequence[str]
 ) -> list[JsonObject]:
-    """Make the contents of a `resources/read` result: masked, within the budget, and followed by any note."""
-    if size_of(payload) > LARGE:
+    """Build the contents of a `resources/read` result: masked, truncated, and followed by any notes."""
+    if size_of(payload) > LARGE_TO_SCAN:
         leave_loop()
-    payload, masking = mask_payload(secrets, payload)
+    payload, masking = _mask_payload(secrets, payload)
     notes = [*notes, *masking]
     if isinstance(payload, Binary):
-        binary_result(payload, settings, ())
+        _binary_result(payload, settings, ())
         return [resource_contents(uri, payload.data, mime_type)]
     if isinstance(payload, Text):
-        result = text_result(payload, settings.result_budget, TruncationHints(), notes)
+        result = _text_result(payload, settings.result_budget, TruncationHints(), notes)
     else:
         result = json_result(payload, settings.result_budget, TruncationHints(), notes)
     first, *others = (block["text"] for block in result.content)

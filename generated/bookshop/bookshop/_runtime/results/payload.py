@@ -1,4 +1,4 @@
-"""What a reply's body is: JSON, text in some charset, or bytes."""
+"""Parses a reply's body as JSON, text or binary data, and reads parts of encoded JSON without decoding all of it."""
 
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_BE, BOM_UTF32_LE
@@ -18,14 +18,14 @@ Path: TypeAlias = tuple[str | int, ...]
 
 MAX_DEPTH = 190
 MAX_DIGITS = 4000
-"""The official Python client takes 200 levels, the message's own included, and 4,300 digits."""
+"""Limits below those of the official Python client: 200 levels, including the message's own, and 4,300 digits."""
 MAX_VALUES = 8_000_000
-"""Taking JSON apart costs some 60 bytes of memory a value, however short it is."""
+"""The limit on values in a reply. Splitting JSON takes about 60 bytes of memory per value, however short."""
 
-LARGE = 1 << 20
-"""A larger reply is scanned in a worker process."""
+LARGE_TO_SCAN = 1 << 20
+"""The size in bytes above which a reply is scanned in a worker process."""
 LARGE_TO_PARSE = 256 << 10
-"""A larger reply is parsed into values in a worker process."""
+"""The size in bytes above which a reply is decoded in a worker process."""
 
 _VALUE = msgspec.json.Decoder(Raw)
 _ITEMS = msgspec.json.Decoder(list[Raw])
@@ -39,18 +39,18 @@ _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _STEP = rf'{_NAME}|"[^"\\\x00-\x1f]+"'
 _FIELDS = re.compile(rf"(?:{_STEP})(?:\.(?:{_STEP}))*")
 
-_UNLABELLED = frozenset({"", "application/octet-stream", "binary/octet-stream", "*/*"})
-_SEQUENCE = re.compile(r"ndjson|jsonl|json-?lines|json-seq|stream\+json|event-stream")
-_TEXTUAL = re.compile(r"^text/|[/+-](xml|yaml|toml|csv|sql|graphql|javascript|jwt|urlencoded|rfc822|pem-file|sh)$")
+_GENERIC_TYPES = frozenset({"", "application/octet-stream", "binary/octet-stream", "*/*"})
+_STREAM_TYPE = re.compile(r"ndjson|jsonl|json-?lines|json-seq|stream\+json|event-stream")
+_TEXT_TYPE = re.compile(r"^text/|[/+-](xml|yaml|toml|csv|sql|graphql|javascript|jwt|urlencoded|rfc822|pem-file|sh)$")
 _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""")
 _XML_ENCODING = re.compile(rb"""<\?xml[^>]{0,40}encoding\s*=\s*["']([\w.:-]+)""")
 _BYTE_ORDER_MARKS = {BOM_UTF32_LE: "utf-32", BOM_UTF32_BE: "utf-32", BOM_UTF16_LE: "utf-16", BOM_UTF16_BE: "utf-16"}
-_OPENS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
+_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
 class Document:
-    """Valid JSON on one line, as bytes and as text."""
+    """A body of valid JSON on one line, kept encoded."""
 
     __slots__ = ("_members", "_text", "data")
 
@@ -75,7 +75,7 @@ class Document:
         return self._members
 
     def at(self, fields: tuple[str, ...]) -> bytes | Raw:
-        """Null where there is no such member."""
+        """Return the encoded value at a path of member names, or `null` if there is none."""
         if not fields:
             return self.data
         value = self.members.get(fields[0], b"null")
@@ -84,100 +84,17 @@ class Document:
         return value
 
 
-def parse_document(data: bytes) -> Document:
-    """Raises ValueError where `data` is not JSON in UTF-8, and RecursionError or OverflowError where it is too much."""
-    if len(data) > MAX_VALUES and sum(map(data.count, b",[{")) > MAX_VALUES:
-        raise OverflowError
-    data = data.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\n")
-    try:
-        return _validated(data)
-    except msgspec.DecodeError:
-        if not _SURROGATE.search(data):
-            raise
-        if len(data) > LARGE_TO_PARSE:
-            leave_loop()
-        # JSON.stringify writes half a surrogate pair for a string that was cut inside an emoji. Clients refuse that.
-        return _validated(_LONE_SURROGATE.sub(lambda match: match[1] or rb"\ufffd", data))
-
-
-def _validated(data: bytes) -> Document:
-    if b"\n" in data or b"\r" in data:
-        data = compact(data)
-    else:
-        _VALUE.decode(data)
-    document = Document(data)
-    document.text  # noqa: B018 - Checks the UTF-8, which skipping over a string does not.
-    return document
-
-
-def compact(data: bytes) -> bytes:
-    return msgspec.json.format(data, indent=-1)
-
-
-def exceeds_client_limits(data: bytes) -> str | None:
-    """What in valid JSON would make a client drop the whole message."""
-    if len(data) <= 2 * MAX_DEPTH:
-        return None
-    if nests_deeper(data, MAX_DEPTH):
-        return f"nests over {MAX_DEPTH} levels"
-    if _SAMPLED_DIGITS.search(data[:: MAX_DIGITS // 8]) and _LONG_NUMBER.search(STRING.sub(b"", data)):
-        return f"has a number of over {MAX_DIGITS} digits"
-    return None
-
-
-def first_byte(value: bytes | Raw) -> bytes:
-    """The first byte, which tells a value's type."""
-    return bytes(memoryview(value)[:1])
-
-
-def items_of(array: bytes | Raw) -> list[Raw]:
-    return _ITEMS.decode(array)
-
-
-def members_of(value: bytes | Raw) -> dict[str, Raw]:
-    """Empty for anything but an object."""
-    return _MEMBERS.decode(value) if first_byte(value) == b"{" else {}
-
-
-def replace_member(value: bytes | Raw, fields: tuple[str, ...], new: Json) -> bytes:
-    """With `new` at `fields`, which must exist. UNSET removes the member."""
-    if not fields:
-        return encode(new)
-    members: dict[str, Json] = members_of(value)
-    if len(fields) == 1 and new is msgspec.UNSET:
-        del members[fields[0]]
-    else:
-        members[fields[0]] = Raw(replace_member(members[fields[0]], fields[1:], new))
-    return encode(members)
-
-
-@cache
-def leading_fields(expression: str) -> tuple[tuple[str, ...], str]:
-    """The plain fields that a declared JMESPath expression starts with, and the rest of it."""
-    match = _FIELDS.match(expression)
-    if not match:
-        return (), expression
-    return tuple(step.strip('"') for step in re.findall(_STEP, match[0])), expression[match.end() :]
-
-
-def expression_for(path: Path) -> str:
-    """The JMESPath expression that leads to `path`."""
-    return "".join(map(_step, path)).removeprefix(".") or "@"
-
-
-def _step(step: str | int) -> str:
-    if isinstance(step, int):
-        return f"[{step}]"
-    return "." + (step if re.fullmatch(_NAME, step) else encode(step).decode())
-
-
 class Text(Struct, frozen=True):
+    """A body decoded as text."""
+
     text: str
-    flaw: str = ""
-    """Why a body that claims to be JSON is not taken as such."""
+    json_error: str = ""
+    """The reason why a body with a JSON media type could not be parsed."""
 
 
 class Binary(Struct, frozen=True):
+    """A binary body, with its media type and source URL."""
+
     data: bytes
     media_type: str
     url: str
@@ -195,28 +112,124 @@ def media_type_of(reply: Reply) -> str:
 
 
 def payload_of(reply: Reply, *, expect_json: bool = True) -> Payload | None:
-    """With `expect_json`, an object or an array is JSON whatever its label. Without, a file stays as it is."""
+    """Parse a reply's body according to its media type, or return None if it is empty.
+
+    With `expect_json`, an object or array is parsed as JSON whatever its media type. Without, a downloaded file is left
+    unchanged.
+    """
     body = reply.body
     if not body:
         return None
     media_type = media_type_of(reply)
-    if media_type != "application/json" and _SEQUENCE.search(media_type):
-        return Text(text_of(reply))
-    labelled = media_type.endswith(("/json", "+json", "-json")) or "json-1." in media_type
-    if labelled or (expect_json and _OPENS_JSON.match(body)):
+    if media_type != "application/json" and _STREAM_TYPE.search(media_type):
+        return Text(_decode_text(reply))
+    has_json_type = media_type.endswith(("/json", "+json", "-json")) or "json-1." in media_type
+    if has_json_type or (expect_json and _JSON_START.match(body)):
         try:
-            return _document(reply)
+            return _parse_json_body(reply)
         except (ValueError, RecursionError, OverflowError) as error:
             if body.isspace():
                 return None
-            if labelled and not _CONTROL.search(body):
-                return Text(text_of(reply), _flaw(error))
+            if has_json_type and not _CONTROL.search(body):
+                return Text(_decode_text(reply), _describe_json_error(error))
     if _is_text(reply, media_type):
-        return Text(text_of(reply))
+        return Text(_decode_text(reply))
     return Binary(body, media_type or "application/octet-stream", reply.url)
 
 
-def text_of(reply: Reply) -> str:
+def parse_document(data: bytes) -> Document:
+    """Validate JSON and put it on one line.
+
+    Raises ValueError if `data` is not UTF-8 JSON, RecursionError if it nests too deeply, and OverflowError if it has
+    too many values.
+    """
+    if len(data) > MAX_VALUES and sum(map(data.count, b",[{")) > MAX_VALUES:
+        raise OverflowError
+    data = data.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\n")
+    try:
+        return _validate(data)
+    except msgspec.DecodeError:
+        if not _SURROGATE.search(data):
+            raise
+        if len(data) > LARGE_TO_PARSE:
+            leave_loop()
+        # JSON.stringify writes half a surrogate pair for a string that was cut inside an emoji. Clients refuse that.
+        return _validate(_LONE_SURROGATE.sub(lambda match: match[1] or rb"\ufffd", data))
+
+
+def _validate(data: bytes) -> Document:
+    if b"\n" in data or b"\r" in data:
+        data = compact(data)
+    else:
+        _VALUE.decode(data)
+    document = Document(data)
+    document.text  # noqa: B018 - Checks the UTF-8, which skipping over a string does not.
+    return document
+
+
+def compact(data: bytes) -> bytes:
+    return msgspec.json.format(data, indent=-1)
+
+
+def exceeds_client_limits(data: bytes) -> str | None:
+    """Describe the client limit that valid JSON exceeds, if any. A client would drop the whole message."""
+    if len(data) <= 2 * MAX_DEPTH:
+        return None
+    if nests_deeper(data, MAX_DEPTH):
+        return f"nests over {MAX_DEPTH} levels"
+    if _SAMPLED_DIGITS.search(data[:: MAX_DIGITS // 8]) and _LONG_NUMBER.search(STRING.sub(b"", data)):
+        return f"has a number of over {MAX_DIGITS} digits"
+    return None
+
+
+def first_byte(value: bytes | Raw) -> bytes:
+    """Return the first byte of encoded JSON, which identifies its type."""
+    return bytes(memoryview(value)[:1])
+
+
+def items_of(array: bytes | Raw) -> list[Raw]:
+    """Split an encoded array into its encoded items."""
+    return _ITEMS.decode(array)
+
+
+def members_of(value: bytes | Raw) -> dict[str, Raw]:
+    """Split an encoded object into its encoded members. Any other value has none."""
+    return _MEMBERS.decode(value) if first_byte(value) == b"{" else {}
+
+
+def replace_member(value: bytes | Raw, fields: tuple[str, ...], new: Json) -> bytes:
+    """Replace the member at `fields`, which must exist, with `new`. UNSET removes the member."""
+    if not fields:
+        return encode(new)
+    members: dict[str, Json] = members_of(value)
+    if len(fields) == 1 and new is msgspec.UNSET:
+        del members[fields[0]]
+    else:
+        members[fields[0]] = Raw(replace_member(members[fields[0]], fields[1:], new))
+    return encode(members)
+
+
+@cache
+def leading_fields(expression: str) -> tuple[tuple[str, ...], str]:
+    """Split a JMESPath expression into its leading field names and the remainder."""
+    match = _FIELDS.match(expression)
+    if not match:
+        return (), expression
+    return tuple(step.strip('"') for step in re.findall(_STEP, match[0])), expression[match.end() :]
+
+
+def expression_for(path: Path) -> str:
+    """Return the JMESPath expression that selects `path`."""
+    return "".join(map(_format_step, path)).removeprefix(".") or "@"
+
+
+def _format_step(step: str | int) -> str:
+    if isinstance(step, int):
+        return f"[{step}]"
+    return "." + (step if re.fullmatch(_NAME, step) else encode(step).decode())
+
+
+def _decode_text(reply: Reply) -> str:
     try:
         text = reply.body.decode(_charset(reply) or "utf-8", "replace")
     except (LookupError, ValueError):
@@ -225,14 +238,14 @@ def text_of(reply: Reply) -> str:
 
 
 def without_surrogates(text: str) -> str:
-    """Without lone surrogates, which no message can carry. Some codecs yield them."""
+    """Replace lone surrogates, which some codecs produce and UTF-8 cannot encode."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _is_text(reply: Reply, media_type: str) -> bool:
-    if _TEXTUAL.search(media_type):
+    if _TEXT_TYPE.search(media_type):
         return b"\0" not in reply.body or (_charset(reply) or "").startswith(("utf-16", "utf-32"))
-    if media_type in _UNLABELLED or (media_type.startswith("application/") and _charset(reply)):
+    if media_type in _GENERIC_TYPES or (media_type.startswith("application/") and _charset(reply)):
         return not _CONTROL.search(reply.body) and reply.body.decode(errors="ignore").encode() == reply.body
     return False
 
@@ -246,17 +259,17 @@ def _charset(reply: Reply) -> str | None:
     return prolog[1].decode().lower() if prolog else None
 
 
-def _document(reply: Reply) -> Document:
+def _parse_json_body(reply: Reply) -> Document:
     try:
         return parse_document(reply.body)
     except ValueError:
         # RFC 8259 allows UTF-8 alone, so another charset counts only where that fails.
         if _charset(reply) in (None, "utf-8", "utf8"):
             raise
-        return parse_document(text_of(reply).encode())
+        return parse_document(_decode_text(reply).encode())
 
 
-def _flaw(error: Exception) -> str:
+def _describe_json_error(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "nests too deeply"
     if isinstance(error, OverflowError):

@@ -1,4 +1,4 @@
-"""Sending a request, and reading its reply as a payload."""
+"""Reads an API's reply: parses its body, raises for an error status, and describes its status and headers."""
 
 import html
 import logging
@@ -14,17 +14,17 @@ from ..errors import ToolError
 from ..masking import mask_text
 from ..offload import compute, leave_loop
 from ..upstream.messages import Reply, UpstreamRequest
-from .payload import LARGE, Binary, Document, Payload, media_type_of, payload_of
+from .payload import LARGE_TO_SCAN, Binary, Document, Payload, media_type_of, payload_of
 from .truncation import truncate_text
 
 log = logging.getLogger("mcp")
 
 MAX_ERROR_BODY = 8192
-MAX_PAGE = 200_000
-MAX_HEADER = 2000
+MAX_SCANNED_TEXT = 200_000
+_MAX_HEADER_LENGTH = 2000
 
-_LOCATIONS = ("Location", "Content-Location", "Operation-Location")
-_DESCRIBE_A_RESOURCE = re.compile(
+_LOCATION_HEADERS = ("Location", "Content-Location", "Operation-Location")
+_METADATA_HEADER = re.compile(
     r"content-(type|length|range|disposition|language)|etag|last-modified|allow|accept-.+|link|digest"
     r"|x-total.*|.+-(count|size|version|digest)|.+-meta-.+"
 )
@@ -35,7 +35,7 @@ _HTML_NOISE = re.compile(
 
 
 class UpstreamError(ToolError):
-    """The API answered with a 4xx or 5xx status, or with a redirect that was not followed."""
+    """An error for a 4xx or 5xx reply, or for a redirect that was not followed."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -45,9 +45,67 @@ class UpstreamError(ToolError):
         return UpstreamError, (str(self), self.status)
 
 
-def raise_for_status(reply: Reply, *, reads: bool) -> None:
-    """A redirect that was not followed is a failure too, unless it may be the answer to a write that was done."""
-    if reply.status < 400 and not (reply.advice and (reads or reply.status in (307, 308))):
+class Page(Struct, frozen=True):
+    """A successful reply, with the arguments and the request that produced it."""
+
+    arguments: JsonObject
+    request: UpstreamRequest
+    reply: Reply
+    payload: Payload | None
+
+
+class MergedPages(Struct, frozen=True):
+    """The pages of one call as one payload, with the notes on paging."""
+
+    payload: Payload | None
+    notes: list[str]
+    failure: ToolError | None = None
+    """The error that stopped paging after the first page."""
+    cursor: tuple[str, ...] = ()
+    """The path of the next link or cursor in the payload, which a truncated result omits."""
+    page: JsonObject = {}
+    """The arguments that selected this page, which a truncation notice must repeat."""
+    repeatable: bool = False
+    """Whether the call only reads, even if it is a POST."""
+
+
+async def read_page(operation: Operation, arguments: JsonObject, request: UpstreamRequest, reply: Reply) -> Page:
+    """Parse the reply to an operation's request. Raises UpstreamError for an error status."""
+    accept = operation.accept or "*/*"
+    expect_json = "json" in accept or "*/*" in accept or bool(operation.pick or operation.paginate or operation.output)
+    try:
+        payload = await read_reply(reply, read_only=operation.hints.read_only, expect_json=expect_json)
+    except UpstreamError:
+        raise
+    except Exception as error:
+        raise ToolError(describe_unusable_reply(operation, reply, describe_reply_error(error))) from None
+    return Page(arguments, request, reply, payload)
+
+
+async def read_reply(reply: Reply, *, read_only: bool, expect_json: bool) -> Payload | None:
+    """Parse a reply's body. Raises UpstreamError for an error status."""
+    payload = await compute(_read, reply, read_only, expect_json)
+    return Document(reply.body) if payload is True else payload
+
+
+def _read(reply: Reply, read_only: bool, expect_json: bool) -> Payload | Literal[True] | None:
+    """Parse a reply's body. Returns True for a large body that is JSON as is, to avoid copying it between processes."""
+    if large := len(reply.body) > LARGE_TO_SCAN:
+        leave_loop()
+    if reply.status >= 300:
+        raise_for_status(reply, read_only=read_only)
+        if reply.advice:
+            return None
+    payload = payload_of(reply, expect_json=expect_json)
+    return (large and isinstance(payload, Document) and payload.data == reply.body) or payload
+
+
+def raise_for_status(reply: Reply, *, read_only: bool) -> None:
+    """Raise UpstreamError for a 4xx or 5xx reply.
+
+    An unfollowed redirect raises too, unless it may be the response to a completed write.
+    """
+    if reply.status < 400 and not (reply.advice and (read_only or reply.status in (307, 308))):
         return
     body = _error_body(reply)
     lines = [f"{_status_line(reply)}: {body}" if body else f"{_status_line(reply)}."]
@@ -57,31 +115,32 @@ def raise_for_status(reply: Reply, *, reads: bool) -> None:
 
 
 def describe_empty_reply(operation: Operation, reply: Reply) -> str:
-    lines = [f"{_status_line(reply)}, with no content.", *_pointers(reply)]
+    """Describe a reply with no body by its status and relevant headers."""
+    lines = [f"{_status_line(reply)}, with no content.", *_location_lines(reply)]
     if operation.method in ("HEAD", "OPTIONS") and not operation.pick:
-        described = (name for name in reply.headers if _DESCRIBE_A_RESOURCE.fullmatch(name.lower()))
-        lines += (f"{name}: {_header(reply, name)}" for name in described)
+        names = (name for name in reply.headers if _METADATA_HEADER.fullmatch(name.lower()))
+        lines += (f"{name}: {_header(reply, name)}" for name in names)
     return "\n".join(lines)
 
 
 def status_notes(reply: Reply) -> list[str]:
-    """What the body alone would not tell: that the work is only accepted, or where its outcome is."""
+    """Return notes on what the body does not show, such as a 202 status or a Location header."""
     if reply.status in (200, 203):
         return []
-    lines = _pointers(reply)
+    lines = _location_lines(reply)
     if content_range := _header(reply, "content-range"):
         lines.append(f"Content-Range: {content_range}")
     return [f"{_status_line(reply)}.", *lines] if lines or reply.status != 201 else []
 
 
 def describe_unusable_reply(operation: Operation, reply: Reply, cause: str) -> str:
-    """For a reply that succeeded, and that cannot be handed on."""
+    """Describe a successful reply that cannot be returned, with a warning not to repeat a write."""
     done = "" if operation.hints.read_only or reply.status >= 300 else ", so the call went through: do not repeat it"
     return f"{_status_line(reply)}{done}. {mask_text(reply.secrets, cause)}"
 
 
-def cause_of(error: Exception) -> str:
-    """Say why a reply could not be handed on. An unexpected error is logged, as its text may hold anything."""
+def describe_reply_error(error: Exception) -> str:
+    """Explain why a reply cannot be returned. An unexpected error is only logged, as its text may be sensitive."""
     if isinstance(error, ToolError):
         return str(error)
     if isinstance(error, RecursionError):
@@ -92,7 +151,8 @@ def cause_of(error: Exception) -> str:
     return "Its reply could not be processed. The server's log has the details."
 
 
-def absolute(reply: Reply, reference: str) -> str:
+def resolve_url(reply: Reply, reference: str) -> str:
+    """Resolve a URL reference against the reply's URL. A malformed one is returned unchanged."""
     try:
         return urljoin(reply.url, reference)
     except ValueError:
@@ -103,13 +163,13 @@ def _status_line(reply: Reply) -> str:
     return f"The API answered {reply.status} {responses.get(reply.status, '')}".rstrip()
 
 
-def _pointers(reply: Reply) -> list[str]:
-    lines = [f"{name}: {absolute(reply, url)}" for name in _LOCATIONS if (url := reply.headers.get(name))]
+def _location_lines(reply: Reply) -> list[str]:
+    lines = [f"{name}: {resolve_url(reply, url)}" for name in _LOCATION_HEADERS if (url := reply.headers.get(name))]
     return [mask_text(reply.secrets, line) for line in (*lines, reply.advice) if line]
 
 
 def _header(reply: Reply, name: str) -> str:
-    return mask_text(reply.secrets, reply.headers.get(name, ""))[:MAX_HEADER]
+    return mask_text(reply.secrets, reply.headers.get(name, ""))[:_MAX_HEADER_LENGTH]
 
 
 def _error_body(reply: Reply) -> str:
@@ -120,33 +180,6 @@ def _error_body(reply: Reply) -> str:
         return f"{len(payload.data):,} bytes of {payload.media_type}"
     text = mask_text(reply.secrets, payload.text.strip(), strict=True)
     if _HTML.match(text) or (media_type_of(reply) == "text/html" and text.startswith("<")):
-        text = " ".join(html.unescape(_HTML_NOISE.sub(" ", text[:MAX_PAGE])).split())
+        text = " ".join(html.unescape(_HTML_NOISE.sub(" ", text[:MAX_SCANNED_TEXT])).split())
     head = truncate_text(text, MAX_ERROR_BODY)
     return head if len(head) == len(text) else f"{head} [{len(text) - len(head):,} more characters left out]"
-
-
-class Page(Struct, frozen=True):
-    """A successful reply, with the arguments and the request that led to it."""
-
-    arguments: JsonObject
-    request: UpstreamRequest
-    reply: Reply
-    payload: Payload | None
-
-
-async def read_reply(reply: Reply, *, reads: bool, expect_json: bool) -> Payload | None:
-    """Parse a reply's body. Raises UpstreamError for an error status."""
-    payload = await compute(_read, reply, reads, expect_json)
-    return Document(reply.body) if payload is True else payload
-
-
-def _read(reply: Reply, reads: bool, expect_json: bool) -> Payload | Literal[True] | None:
-    """Do the work of `read_reply`. True stands for a large body that is JSON as it is, and saves sending it back."""
-    if large := len(reply.body) > LARGE:
-        leave_loop()
-    if reply.status >= 300:
-        raise_for_status(reply, reads=reads)
-        if reply.advice:
-            return None
-    payload = payload_of(reply, expect_json=expect_json)
-    return (large and isinstance(payload, Document) and payload.data == reply.body) or payload

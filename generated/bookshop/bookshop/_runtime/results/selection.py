@@ -1,4 +1,4 @@
-"""The argument with which a caller selects fields of a reply."""
+"""Defines the `_select` argument, with which a caller selects fields of a reply."""
 
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,10 @@ SELECT_SCHEMA: Schema = {"type": "string", "description": "JMESPath to trim the 
 
 
 def parse_selection(value: object) -> "Selection | None":
-    """Raises ToolError for a bad expression. Models fill an optional string with an empty one, which selects all."""
+    """Compile a `_select` argument. Raises ToolError if it is invalid.
+
+    Returns None if it is absent or empty, since models often send "" for an optional string.
+    """
     if value is None or value == "":
         return None
     from .expressions import Selection

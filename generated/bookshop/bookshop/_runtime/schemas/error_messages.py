@@ -1,4 +1,4 @@
-"""Turns a validator's errors into a short message that names each bad argument and its fix."""
+"""Formats validation errors as a short message that names each invalid argument and its fix."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -7,14 +7,14 @@ from typing import NamedTuple
 from jsonschema_rs import ValidationError
 
 from ..declarations import Json, Schema
-from ..text import clip, clip_json, first_sentence, nearest, series
-from .outline import description, fullest_outline
+from ..text import clip, clip_json, close_matches, first_sentence, join_truncated
+from .outline import description, largest_outline
 from .walk import descend
 
-_MOST_LOOKED_AT = 200
-_MOST_PROBLEMS = 10
-_LONGEST_LINE = 700
-_SCHEMA_BYTES = 1500
+_MAX_EXAMINED = 200
+_MAX_PROBLEMS = 10
+_MAX_LINE_LENGTH = 700
+_MAX_SCHEMA_BYTES = 1500
 
 _BOUNDS = {
     "minimum": "must be at least {}",
@@ -40,26 +40,29 @@ Path = tuple[str | int, ...]
 
 
 class _Problem(NamedTuple):
+    """One validation failure, at a path in the arguments."""
+
     path: Path
     kind: str
     """The keyword that failed, with `const` as `enum` and every unknown name as `unknown`."""
     value: Json
-    holder: Path
-    """Where the schema that holds the keyword stands."""
+    schema_path: Path
+    """The path of the schema that contains the keyword."""
     allowed: tuple[Json, ...] = ()
-    """The types or values that would do, or else the keyword's own value."""
+    """The allowed types or values, or else the keyword's own value."""
 
 
-def explain(tool: str, schema: Schema, errors: Iterable[ValidationError]) -> str:
+def format_errors(tool: str, schema: Schema, errors: Iterable[ValidationError]) -> str:
+    """Format the validation errors of a tool call as a message for the caller."""
     # What is wrong with a given value comes first, or a long list of missing ones would crowd it out.
-    found = sorted(islice(_problems(errors), _MOST_LOOKED_AT), key=lambda each: each.kind == "required")
+    found = sorted(islice(_problems(errors), _MAX_EXAMINED), key=lambda each: each.kind == "required")
     problems = list({repr((each.path, each.kind, each.allowed)): each for each in found}.values())
-    told = problems[:_MOST_PROBLEMS]
+    shown = problems[:_MAX_PROBLEMS]
     lines = [f"Invalid arguments, so {tool} did not run."]
-    lines += [clip(f"- {_place(each.path)}: {_fix(each, schema)}", _LONGEST_LINE) for each in told]
-    if len(problems) > len(told):
+    lines += [clip(f"- {_format_path(each.path)}: {_format_problem(each, schema)}", _MAX_LINE_LENGTH) for each in shown]
+    if len(problems) > len(shown):
         lines.append("- and more")
-    lines += next(filter(None, (_schema_note(each, schema) for each in told)), [])
+    lines += next(filter(None, (_schema_note(each, schema) for each in shown)), [])
     return "\n".join(lines)
 
 
@@ -69,25 +72,25 @@ def explain(tool: str, schema: Schema, errors: Iterable[ValidationError]) -> str
 def _problems(errors: Iterable[ValidationError]) -> Iterator[_Problem]:
     for error in errors:
         kind, details = error.kind.name, error.kind.as_dict()
-        path, holder = tuple(error.instance_path), tuple(error.schema_path[:-1])
+        path, schema_path = tuple(error.instance_path), tuple(error.schema_path[:-1])
         if "context" in details:
-            yield from _best_alternative(details["context"], _Problem(path, "union", error.instance, holder))
+            yield from _best_alternative(details["context"], _Problem(path, "union", error.instance, schema_path))
         elif kind in ("additionalProperties", "unevaluatedProperties"):
-            yield from (_Problem((*path, name), "unknown", None, holder) for name in details["unexpected"])
+            yield from (_Problem((*path, name), "unknown", None, schema_path) for name in details["unexpected"])
         elif kind == "required":
-            yield _Problem((*path, details["property"]), kind, None, holder)
+            yield _Problem((*path, details["property"]), kind, None, schema_path)
         elif kind in ("type", "enum"):
-            yield _Problem(path, kind, error.instance, holder, tuple(*details.values()))
+            yield _Problem(path, kind, error.instance, schema_path, tuple(*details.values()))
         elif kind == "const":
-            yield _Problem(path, "enum", error.instance, holder, tuple(details.values()))
+            yield _Problem(path, "enum", error.instance, schema_path, tuple(details.values()))
         elif kind in _BOUNDS and "error" not in details:
-            yield _Problem(path, kind, error.instance, holder, tuple(details.values()))
+            yield _Problem(path, kind, error.instance, schema_path, tuple(details.values()))
         else:
-            yield _Problem(path, kind, error.instance, holder)
+            yield _Problem(path, kind, error.instance, schema_path)
 
 
 def _best_alternative(alternatives: list[list[ValidationError]], union: _Problem) -> list[_Problem]:
-    """The problems of the alternative that the caller most likely meant."""
+    """Return the problems of the `anyOf` or `oneOf` alternative that the caller most likely meant."""
     branches = [list(_problems(errors)) for errors in alternatives]
     if not all(branches):
         return [union._replace(kind="ambiguous")]
@@ -95,46 +98,46 @@ def _best_alternative(alternatives: list[list[ValidationError]], union: _Problem
     typed = [each for each in branches if not any(one.kind == "type" and len(one.path) == depth for one in each)]
     if not typed:
         wrong = [one for each in branches for one in each if one.kind == "type" and len(one.path) == depth]
-        return [_merged(wrong)._replace(holder=union.holder)]
+        return [_merge(wrong)._replace(schema_path=union.schema_path)]
     choices = [[one for one in each if one.kind == "enum" and len(one.path) <= depth + 1] for each in typed]
-    # A value that every alternative refuses is the tag that chooses among them.
+    # A value that every alternative rejects is the discriminator.
     for path in dict.fromkeys(one.path for one in choices[0] if len(typed) > 1):
         if all(any(one.path == path for one in each) for each in choices):
-            return [_merged([one for each in choices for one in each if one.path == path])]
-    tags = [sum(len(one.allowed) == 1 for one in each) for each in choices]
-    _, best = min(zip(tags, typed, strict=True), key=lambda pair: (pair[0], *_distance(pair[1], depth)))
+            return [_merge([one for each in choices for one in each if one.path == path])]
+    const_mismatches = [sum(len(one.allowed) == 1 for one in each) for each in choices]
+    _, best = min(zip(const_mismatches, typed, strict=True), key=lambda pair: (pair[0], *_distance(pair[1], depth)))
     if len(typed) > 1 and all(one.kind == "required" and len(one.path) == depth + 1 for each in typed for one in each):
         wanted = dict.fromkeys(" and ".join(str(one.path[-1]) for one in each) for each in typed)
-        if len(wanted) > 1 and not any(tags):
+        if len(wanted) > 1 and not any(const_mismatches):
             return [union._replace(kind="needs", allowed=tuple(sorted(wanted, key=len)))]
     return best
 
 
 def _distance(problems: list[_Problem], depth: int) -> tuple[int, int]:
-    """Missing and unknown names at the alternative's own level count most: they show that another was meant."""
+    """Measure how far a value is from an alternative. Missing and unknown names at its own level count most."""
     return sum(one.kind in ("required", "unknown") and len(one.path) == depth + 1 for one in problems), len(problems)
 
 
-def _merged(problems: list[_Problem]) -> _Problem:
+def _merge(problems: list[_Problem]) -> _Problem:
     return problems[0]._replace(allowed=tuple({repr(each): each for one in problems for each in one.allowed}.values()))
 
 
-# From problems to words
+# From problems to messages
 
 
-def _place(path: Path) -> str:
+def _format_path(path: Path) -> str:
     steps = "".join(f"[{step}]" if isinstance(step, int) else f".{clip(step, 70)}" for step in path)
     return clip(steps.removeprefix("."), 200) or "the arguments"
 
 
-def _fix(problem: _Problem, root: Schema) -> str:
+def _format_problem(problem: _Problem, root: Schema) -> str:
     match problem.kind:
         case "required":
-            return _missing(problem, root)
+            return _format_missing(problem, root)
         case "unknown":
-            return _unknown(problem, root)
+            return _format_unknown(problem, root)
         case "enum":
-            return _not_offered(problem)
+            return _format_enum(problem)
         case "type":
             types = " or ".join(_TYPES.get(each, f"a {each}") for each in problem.allowed)
             advice = " To send no value, leave it out." if problem.value is None else ""
@@ -150,38 +153,38 @@ def _fix(problem: _Problem, root: Schema) -> str:
     return _RULES.get(problem.kind, f"breaks the {problem.kind} rule of its schema") + "."
 
 
-def _missing(problem: _Problem, root: Schema) -> str:
-    wanted = descend(root, (*problem.holder, "properties", problem.path[-1]))
+def _format_missing(problem: _Problem, root: Schema) -> str:
+    wanted = descend(root, (*problem.schema_path, "properties", problem.path[-1]))
     if not isinstance(wanted, dict):
         return "is required."
     definitions = root.get("$defs", {})
-    outline = clip_json(fullest_outline(wanted, definitions, 400), 400)
+    outline = clip_json(largest_outline(wanted, definitions, 400), 400)
     return f"is required: {outline} {first_sentence(description(wanted, definitions), 150)}".strip()
 
 
-def _unknown(problem: _Problem, root: Schema) -> str:
-    names = descend(root, (*problem.holder, "properties")) or {}
+def _format_unknown(problem: _Problem, root: Schema) -> str:
+    names = descend(root, (*problem.schema_path, "properties")) or {}
     noun = "argument" if len(problem.path) == 1 else "property"
-    if close := nearest(str(problem.path[-1]), names):
+    if close := close_matches(str(problem.path[-1]), names):
         return f"no such {noun}. Did you mean {close[0]}?"
-    return f"no such {noun}. " + (f"Known: {series(names, 400)}." if names else "Leave it out.")
+    return f"no such {noun}. " + (f"Known: {join_truncated(names, 400)}." if names else "Leave it out.")
 
 
-def _not_offered(problem: _Problem) -> str:
-    values = series([clip_json(each) for each in problem.allowed], 450)
+def _format_enum(problem: _Problem) -> str:
+    values = join_truncated([clip_json(each) for each in problem.allowed], 450)
     words = [each for each in problem.allowed if isinstance(each, str)]
-    close = nearest(problem.value, words) if isinstance(problem.value, str) and len(problem.allowed) > 1 else []
+    close = close_matches(problem.value, words) if isinstance(problem.value, str) and len(problem.allowed) > 1 else []
     advice = f" Did you mean {clip_json(close[0])}?" if close else ""
     return f"must be {'one of ' if len(problem.allowed) > 1 else ''}{values}, not {clip_json(problem.value)}.{advice}"
 
 
 def _schema_note(problem: _Problem, root: Schema) -> list[str]:
-    """The shape of the value at fault, which a lean definition may not have shown."""
+    """Return a line that outlines the invalid value's schema, which a shortened definition may have omitted."""
     path = problem.path[:-1] if problem.kind in ("required", "unknown") else problem.path
-    holder = descend(root, problem.holder)
-    if not path or not isinstance(holder, dict) or problem.kind == "enum" or problem.kind in _BOUNDS:
+    schema = descend(root, problem.schema_path)
+    if not path or not isinstance(schema, dict) or problem.kind == "enum" or problem.kind in _BOUNDS:
         return []
-    outline = fullest_outline(holder, root.get("$defs", {}), _SCHEMA_BYTES)
+    outline = largest_outline(schema, root.get("$defs", {}), _MAX_SCHEMA_BYTES)
     if outline.keys().isdisjoint(("properties", "items", "anyOf", "allOf", "additionalProperties")):
         return []
-    return [f"Schema of {_place(path)}: {clip_json(outline, _SCHEMA_BYTES)}"]
+    return [f"Schema of {_format_path(path)}: {clip_json(outline, _MAX_SCHEMA_BYTES)}"]

@@ -1,14 +1,14 @@
-"""A self-contained sketch of a schema, down to some depth. It accepts every value that the schema accepts."""
+"""Builds outlines: self-contained, depth-limited versions of a schema that accept every value it accepts."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from ..declarations import Json, Schema
-from ..text import clip_json, first_sentence, json_size, series
-from .walk import MIRROR, Definitions, resolve
+from ..text import clip_json, first_sentence, join_truncated, json_size
+from .walk import HEADER_KEYWORD, Definitions, breadth_first, included_schemas
 
-# These hold whatever is left out beside them. `not`, `if`, `unevaluatedProperties` and their like do not, so they go.
+# These keywords stay correct when their siblings are dropped, unlike `not`, `if` or `unevaluatedProperties`.
 _INDEPENDENT = frozenset(
     {
         "const",
@@ -33,73 +33,84 @@ _INDEPENDENT = frozenset(
         "required",
         "type",
         "uniqueItems",
-        MIRROR,
+        HEADER_KEYWORD,
     }
 )
 _STRUCTURAL = frozenset({"additionalProperties", "allOf", "anyOf", "items", "oneOf", "properties"})
-_LONGEST_CHAIN = 8
+_MAX_CHAIN = 8
 _NODE_BYTES = 12
 
 
-class Detail(NamedTuple):
+class _Detail(NamedTuple):
+    """The limits on how much an outline keeps."""
+
     depth: int
-    """Levels of properties."""
-    value: int
-    """Bytes of one keyword's value, such as an enum."""
-    prose: int = 0
-    """Characters of each nested description."""
+    """The levels of nested properties."""
+    value_bytes: int
+    """The size of one keyword's value, such as an enum."""
+    description_length: int = 0
+    """The characters of each nested description."""
 
 
-_LEAST = Detail(0, 300)
-_DETAILS = (Detail(1, 300), Detail(2, 300), Detail(3, 600), Detail(6, 2000), Detail(6, 2000, prose=120))
+_MIN_DETAIL = _Detail(0, 300)
+_DETAILS = (
+    _Detail(1, 300),
+    _Detail(2, 300),
+    _Detail(3, 600),
+    _Detail(6, 2000),
+    _Detail(6, 2000, description_length=120),
+)
 
 
 class _TooLarge(Exception):
-    pass
+    """An outline exceeded its budget."""
 
 
 def outlines(schema: Schema, definitions: Definitions, budget: int) -> Iterator[Schema]:
-    """Ever fuller outlines. The first is given whatever its size; the series ends once they outgrow the budget."""
-    least = _Outliner(definitions, _LEAST, budget)
+    """Yield increasingly detailed outlines until one exceeds `budget` bytes. The first is yielded at any size."""
+    smallest = _Outliner(definitions, _MIN_DETAIL, budget)
     try:
-        yield least.outline(schema, 0)
+        yield smallest.outline(schema, 0)
     except _TooLarge:
-        yield _Outliner(definitions, _LEAST, _NODE_BYTES).bare(schema)
+        yield _Outliner(definitions, _MIN_DETAIL, _NODE_BYTES).own_keywords(schema)
     with suppress(_TooLarge):
         for detail in _DETAILS:
             yield _Outliner(definitions, detail, budget).outline(schema, detail.depth)
 
 
-def fullest_outline(schema: Schema, definitions: Definitions, budget: int) -> Schema:
-    least, *fuller = outlines(schema, definitions, budget)
-    return next((each for each in reversed(fuller) if json_size(each) <= budget), least)
+def largest_outline(schema: Schema, definitions: Definitions, budget: int) -> Schema:
+    """Return the most detailed outline that fits in `budget` bytes, or else the smallest."""
+    smallest, *larger = outlines(schema, definitions, budget)
+    return next((each for each in reversed(larger) if json_size(each) <= budget), smallest)
 
 
 class _Outliner:
-    def __init__(self, definitions: Definitions, detail: Detail, budget: int) -> None:
+    """A builder of one outline at a given level of detail."""
+
+    def __init__(self, definitions: Definitions, detail: _Detail, budget: int) -> None:
         self._definitions = definitions
         self._detail = detail
         self._nodes_left = budget // _NODE_BYTES
 
-    def bare(self, schema: Schema) -> Schema:
-        """The keywords that need no other schema."""
+    def own_keywords(self, schema: Schema) -> Schema:
+        """Return the keywords that have no subschemas, without oversized values."""
         result = {key: value for key, value in schema.items() if key in _INDEPENDENT}
-        for key in [key for key, value in result.items() if json_size(value) > self._detail.value]:
+        for key in [key for key, value in result.items() if json_size(value) > self._detail.value_bytes]:
             value = result.pop(key)
             if key == "enum":
                 result["description"] = (
-                    f"One of {series([clip_json(each) for each in value], self._detail.value // 2)}."
+                    f"One of {join_truncated([clip_json(each) for each in value], self._detail.value_bytes // 2)}."
                 )
         return result
 
     def outline(self, schema: Json, depth: int, chain: int = 0) -> Schema:
-        """`chain` counts the steps since the last property, which a schema can take without end."""
-        if not isinstance(schema, dict) or chain > _LONGEST_CHAIN:
+        """Outline a schema to `depth` levels. `chain` counts the steps since the last property, to stop cycles."""
+        if not isinstance(schema, dict) or chain > _MAX_CHAIN:
             return {}
         self._nodes_left -= 1
         if self._nodes_left < 0:
             raise _TooLarge
-        result = self.bare(schema)
+        result = self.own_keywords(schema)
         if depth and "properties" in schema:
             result["properties"] = {name: self._property(each, depth) for name, each in schema["properties"].items()}
         if "items" in schema and "prefixItems" not in schema:
@@ -110,43 +121,38 @@ class _Outliner:
         if not depth:
             result.pop("required", None)
         for part in self._parts(schema, depth, chain + 1):
-            result = _both(result, part)
+            result = _intersection(result, part)
         return result
 
     def _property(self, schema: Json, depth: int) -> Schema:
         result = self.outline(schema, depth - 1)
-        if self._detail.prose and isinstance(schema, dict) and (text := description(schema, self._definitions)):
+        if (
+            self._detail.description_length
+            and isinstance(schema, dict)
+            and (text := description(schema, self._definitions))
+        ):
             result["description"] = (
-                f"{first_sentence(text, self._detail.prose)} {result.get('description', '')}".strip()
+                f"{first_sentence(text, self._detail.description_length)} {result.get('description', '')}".strip()
             )
         return result
 
     def _parts(self, schema: Schema, depth: int, chain: int) -> Iterator[Schema]:
-        """Outlines of the other schemas that a value must fit."""
-        if "$ref" in schema:
-            yield self.outline(resolve(schema, self._definitions), depth, chain)
-        for member in schema.get("allOf", ()):
+        """Yield outlines of the schema's `$ref`, `allOf`, `anyOf` and `oneOf`."""
+        for member in included_schemas(schema, self._definitions, ["allOf"]):
             yield self.outline(member, depth, chain)
-        # Outlines of distinct alternatives may overlap, which oneOf would refuse.
+        # Outlines of distinct alternatives may overlap, which oneOf would reject.
         for keyword in ("anyOf", "oneOf"):
             if keyword in schema:
-                yield _either([self.outline(each, depth, chain) for each in schema[keyword]])
+                yield _union([self.outline(each, depth, chain) for each in schema[keyword]])
 
 
 def description(schema: Schema, definitions: Definitions) -> str:
-    """The schema's own, or else that of what it refers to."""
-    for _ in range(_LONGEST_CHAIN):
-        if "description" in schema:
-            return str(schema["description"])
-        members = schema.get("allOf") or schema.get("anyOf") or schema.get("oneOf") or [None]
-        inner = resolve(schema, definitions) if "$ref" in schema else members[0]
-        if not isinstance(inner, dict):
-            break
-        schema = inner
-    return ""
+    """Return the schema's description, or else that of the first schema that it includes."""
+    chain = breadth_first([schema], lambda each: included_schemas(each, definitions)[:1])
+    return next((str(each["description"]) for each in chain if "description" in each), "")
 
 
-def _either(alternatives: list[Schema]) -> Schema:
+def _union(alternatives: list[Schema]) -> Schema:
     flat = [each for one in alternatives for each in (one["anyOf"] if one.keys() == {"anyOf"} else [one])]
     distinct = list({repr(each): each for each in flat}.values())
     if not distinct or {} in distinct:
@@ -154,7 +160,7 @@ def _either(alternatives: list[Schema]) -> Schema:
     return distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
 
 
-def _both(first: Schema, second: Schema) -> Schema:
+def _intersection(first: Schema, second: Schema) -> Schema:
     if _STRUCTURAL.isdisjoint(first) or _STRUCTURAL.isdisjoint(second):
         required = [*first.get("required", ()), *second.get("required", ())]
         return second | first | ({"required": list(dict.fromkeys(required))} if required else {})

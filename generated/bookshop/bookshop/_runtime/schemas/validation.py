@@ -1,4 +1,4 @@
-"""Checks a call's arguments against the tool's whole schema."""
+"""Validates values against JSON Schemas, and a call's arguments against the tool's complete input schema."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -12,8 +12,8 @@ from ..errors import ToolError
 from ..json_codec import ExactFloat
 from ..offload import HEAVY_VALUES, is_heavy, leave_loop
 from ..text import clip
-from .error_messages import explain
-from .walk import Definitions, children, resolve, standalone, with_children
+from .error_messages import format_errors
+from .walk import Definitions, bundle_definitions, children, included_schemas, with_children
 
 _PATTERNS = FancyRegexOptions(backtrack_limit=100_000)
 _BACKTRACKS = re.compile(r"\(\?<?[=!]|\\[1-9kbB]")
@@ -24,7 +24,7 @@ _MAX_SUBSCHEMAS_ON_LOOP, _MAX_COPIED_ON_LOOP = 500, 256 << 10
 
 
 class SchemaValidator:
-    """Validates values against a standalone schema. Raises ValueError for a faulty schema."""
+    """A compiled validator for a standalone schema. Creating one raises ValueError if the schema is invalid."""
 
     def __init__(self, schema: Schema, formats: bool = False) -> None:
         self.schema = schema
@@ -39,7 +39,7 @@ class SchemaValidator:
         return self._compiled.is_valid(self._instance(value)[0])
 
     def errors(self, value: Json) -> Iterable[ValidationError]:
-        """Give every error, or only the first where listing them all could take minutes."""
+        """Return every error, or only the first if listing them all could take minutes."""
         value, size = self._instance(value)
         count = sum(1 for _ in islice(self._applications(self.schema, value), _MAX_SUBSCHEMAS + 1))
         if count <= min(_MAX_SUBSCHEMAS, _MAX_COPIED // size):
@@ -53,7 +53,7 @@ class SchemaValidator:
         return []
 
     def _instance(self, value: Json) -> tuple[Json, int]:
-        """Give a value with the plain floats that the library wants, and its size. Leaves the loop if it is heavy."""
+        """Return a value with plain floats for jsonschema_rs, and its size. Leave the event loop if it is large."""
         rounded = 0
 
         def round_off(number: object) -> float:
@@ -77,9 +77,8 @@ class SchemaValidator:
             if not isinstance(schema, dict):
                 continue
             yield None
-            target = self.schema if schema.get("$ref") == "#" else resolve(schema, definitions)
-            combined = (each for keyword in ("allOf", "anyOf", "oneOf") for each in schema.get(keyword, ()))
-            pending += ((each, value) for each in (target, schema.get("then"), schema.get("else"), *combined))
+            applied = (*included_schemas(schema, definitions, root=self.schema), schema.get("then"), schema.get("else"))
+            pending += ((each, value) for each in applied)
             if isinstance(value, dict):
                 named, others = schema.get("properties", {}), schema.get("additionalProperties")
                 for key, member in value.items():
@@ -105,14 +104,14 @@ def _is_superlinear(schema: Schema) -> bool:
 
 
 def _with_opaque_unions(schema: Schema) -> Schema:
-    """Rewrite a schema so that each union fails as one error. Otherwise it brings every error of every alternative."""
+    """Rewrite a schema so that each union fails as one error, without the errors of its alternatives."""
     result = with_children(schema, _with_opaque_unions)
     unions = [{"if": {key: result.pop(key)}, "else": False} for key in ("anyOf", "oneOf") if key in result]
     return result | {"allOf": [*result.get("allOf", ()), *unions]} if unions else result
 
 
 class ArgumentValidator:
-    """Validates the arguments of one tool."""
+    """A validator for the arguments of one tool."""
 
     def __init__(self, tool: Tool, schema: Schema) -> None:
         self.tool = tool
@@ -129,33 +128,36 @@ class ArgumentValidator:
                 required = [name for name in schema["required"] if name not in absent]
                 if (validator := _compile(tool, schema | {"required": required})).is_valid(arguments):
                     return
-            raise ToolError(explain(tool.name, validator.schema, validator.errors(arguments)))
+            raise ToolError(format_errors(tool.name, validator.schema, validator.errors(arguments)))
         except (ValueError, TypeError, RecursionError) as error:
             raise ToolError(f"The arguments of {tool.name} cannot be checked: {clip(str(error), 200)}.") from None
 
 
 class Validators:
-    """One validator a tool, compiled on first use."""
+    """A cache of argument validators, each compiled on first use."""
 
     def __init__(self, definitions: Definitions) -> None:
         self._definitions = definitions
         self._compiled: dict[str, ArgumentValidator] = {}
 
-    def of(self, tool: Tool) -> ArgumentValidator:
+    def for_tool(self, tool: Tool) -> ArgumentValidator:
+        """Return the validator for a tool."""
         validator = self._compiled.get(tool.name)
         # An internal operation may share its name with a tool.
         if validator is None or validator.tool is not tool:
-            validator = self._compiled[tool.name] = ArgumentValidator(tool, standalone(tool.input, self._definitions))
+            validator = self._compiled[tool.name] = ArgumentValidator(
+                tool, bundle_definitions(tool.input, self._definitions)
+            )
         return validator
 
     def check(self, tool: Tool, arguments: JsonObject, pending: Collection[str] = ()) -> JsonObject:
-        """Validate arguments, and give them without the nulls that mean "left out"."""
-        self.of(tool).check(arguments := without_omitted(tool, arguments), pending)
+        """Validate arguments, and return them without the nulls that mean "omitted"."""
+        self.for_tool(tool).check(arguments := without_omitted(tool, arguments), pending)
         return arguments
 
 
 def without_omitted(tool: Tool, arguments: JsonObject) -> JsonObject:
-    """Drop the nulls that mean "left out"."""
+    """Drop the null arguments that mean "omitted"."""
     if not isinstance(tool, Operation) or None not in arguments.values():
         return arguments
     # Only JSON can send a null. A name that the tool does not have stays, to be reported.
@@ -174,5 +176,5 @@ def _compile(tool: Tool, schema: Schema) -> SchemaValidator:
         cause = clip(str(error).partition("\n")[0], 200)
         raise ToolError(
             f"{tool.name} cannot run, as its input schema is faulty: {cause}. Other arguments will not help: "
-            "the server must be rebuilt from a mended spec."
+            "the server must be rebuilt from a corrected spec."
         ) from None

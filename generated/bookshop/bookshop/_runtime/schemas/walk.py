@@ -1,4 +1,4 @@
-"""What a tool's schema says of its arguments, for the forms and URIs that have types of their own."""
+"""Walks JSON Schemas: their subschemas, and what they include through `$ref`, `allOf`, `anyOf` and `oneOf`."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
@@ -9,9 +9,10 @@ from ..declarations import Json, Schema, Tool
 Definitions: TypeAlias = Mapping[str, Schema]
 
 DEFS = "#/$defs/"
-MIRROR = "x-mcp-header"
+HEADER_KEYWORD = "x-mcp-header"
 
-_ONE = frozenset(
+_COMBINATORS = ("allOf", "anyOf", "oneOf")
+_SCHEMA_KEYWORDS = frozenset(
     {
         "additionalProperties",
         "contains",
@@ -26,52 +27,52 @@ _ONE = frozenset(
         "unevaluatedProperties",
     }
 )
-_LISTED = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
-_NAMED = frozenset({"$defs", "dependentSchemas", "patternProperties", "properties"})
-_NESTING = _ONE | _LISTED | _NAMED
+_ARRAY_KEYWORDS = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
+_MAP_KEYWORDS = frozenset({"$defs", "dependentSchemas", "patternProperties", "properties"})
+_SUBSCHEMA_KEYWORDS = _SCHEMA_KEYWORDS | _ARRAY_KEYWORDS | _MAP_KEYWORDS
 
 
-class Mirror(NamedTuple):
-    """An argument that also travels as the header `Mcp-Param-{header}`."""
+class MirroredArgument(NamedTuple):
+    """An argument that is also sent as the header `Mcp-Param-{header}`."""
 
     path: tuple[str, ...]
     header: str
 
 
 def children(schema: Schema) -> list[Schema]:
-    """The schemas directly inside this one, but for `true` and `false`."""
-    if _NESTING.isdisjoint(schema):
+    """Return a schema's direct subschemas, except for boolean ones."""
+    if _SUBSCHEMA_KEYWORDS.isdisjoint(schema):
         return []
     inside: list[Json] = []
     for keyword, value in schema.items():
-        if keyword in _NAMED and isinstance(value, dict):
+        if keyword in _MAP_KEYWORDS and isinstance(value, dict):
             inside += value.values()
-        elif keyword in _LISTED and isinstance(value, list):
+        elif keyword in _ARRAY_KEYWORDS and isinstance(value, list):
             inside += value
-        elif keyword in _ONE:
+        elif keyword in _SCHEMA_KEYWORDS:
             inside.append(value)
     return [each for each in inside if isinstance(each, dict)]
 
 
-def with_children(schema: Schema, change: Callable[[Schema], Json]) -> Schema:
-    """A copy in which `change` has replaced each of `children(schema)`."""
+def with_children(schema: Schema, transform: Callable[[Schema], Json]) -> Schema:
+    """Return a copy of a schema with `transform` applied to each of `children(schema)`."""
 
-    def changed(value: Json) -> Json:
-        return change(value) if isinstance(value, dict) else value
+    def apply(value: Json) -> Json:
+        return transform(value) if isinstance(value, dict) else value
 
     copy = dict(schema)
     for keyword, value in schema.items():
-        if keyword in _NAMED and isinstance(value, dict):
-            copy[keyword] = {name: changed(each) for name, each in value.items()}
-        elif keyword in _LISTED and isinstance(value, list):
-            copy[keyword] = [changed(each) for each in value]
-        elif keyword in _ONE:
-            copy[keyword] = changed(value)
+        if keyword in _MAP_KEYWORDS and isinstance(value, dict):
+            copy[keyword] = {name: apply(each) for name, each in value.items()}
+        elif keyword in _ARRAY_KEYWORDS and isinstance(value, list):
+            copy[keyword] = [apply(each) for each in value]
+        elif keyword in _SCHEMA_KEYWORDS:
+            copy[keyword] = apply(value)
     return copy
 
 
 def ref_steps(schema: Schema) -> list[str]:
-    """The name of the definition that the schema's `$ref` points into, then any further steps. Empty if it has none."""
+    """Split a schema's `$ref` into the definition's name and any further tokens. Return [] unless it is in `$defs`."""
     ref = schema.get("$ref")
     if not isinstance(ref, str) or not ref.startswith(DEFS):
         return []
@@ -79,12 +80,12 @@ def ref_steps(schema: Schema) -> list[str]:
 
 
 def pointer_steps(ref: str) -> list[str]:
-    """Those of a `$ref` within one document, such as `#/$defs/a~1b`."""
+    """Split a local `$ref`, such as `#/$defs/a~1b`, into unescaped JSON Pointer tokens."""
     return [step.replace("~1", "/").replace("~0", "~") for step in unquote(ref).split("/")[1:]]
 
 
 def descend(value: Json, steps: Iterable[str | int]) -> Json:
-    """What lies at the end of a JSON Pointer's steps, or None."""
+    """Return the value at a sequence of JSON Pointer tokens, or None."""
     try:
         for step in steps:
             value = value[int(step) if isinstance(value, list) else str(step)]
@@ -93,75 +94,109 @@ def descend(value: Json, steps: Iterable[str | int]) -> Json:
     return value
 
 
-def resolve(schema: Schema, definitions: Definitions) -> Json:
-    """What the schema's `$ref` points at, or None if that is not among the definitions."""
-    return descend(definitions, steps) if (steps := ref_steps(schema)) else None
+def resolve(schema: Schema, definitions: Definitions, root: Schema | None = None) -> Json:
+    """Return the target of the schema's `$ref`, or None. A pointer outside `#/$defs/` is looked up in `root`."""
+    if steps := ref_steps(schema):
+        return descend(definitions, steps)
+    ref = schema.get("$ref")
+    return descend(root, pointer_steps(ref)) if isinstance(ref, str) and ref.partition("/")[0] == "#" else None
+
+
+def included_schemas(
+    schema: Schema, definitions: Definitions, keywords: Iterable[str] = _COMBINATORS, root: Schema | None = None
+) -> list[Json]:
+    """Return the target of the schema's `$ref` (None if it is broken), then the members of each of `keywords`."""
+    target = [resolve(schema, definitions, root)] if "$ref" in schema else []
+    return target + [each for keyword in keywords for each in schema.get(keyword, ())]
+
+
+def non_null(schema: Schema, keywords: Iterable[str] = ("anyOf", "oneOf")) -> list[Json]:
+    """Return the members of each of `keywords`, except for the schema of null."""
+    return [each for keyword in keywords for each in schema.get(keyword, ()) if each != {"type": "null"}]
+
+
+def breadth_first(schemas: Iterable[Json], successors: Callable[[Schema], Iterable[Json]]) -> Iterator[Schema]:
+    """Yield the schemas and all that they reach, nearest first and once each. Boolean schemas are skipped."""
+    queue, seen = list(schemas), set()
+    for schema in queue:
+        if isinstance(schema, dict) and id(schema) not in seen:
+            seen.add(id(schema))
+            yield schema
+            queue += successors(schema)
 
 
 def layers(schemas: Iterable[Json], definitions: Definitions) -> list[Schema]:
-    """The schemas with all that they refer to or combine, each after its own parts."""
+    """Return the schemas and all that they include in post-order, so that a later one overrides an earlier one."""
     seen: set[int] = set()
 
     def walk(members: Iterable[Json]) -> Iterator[Schema]:
         for schema in members:
             if isinstance(schema, dict) and id(schema) not in seen:
                 seen.add(id(schema))
-                combined = (each for keyword in ("allOf", "anyOf", "oneOf") for each in schema.get(keyword, ()))
-                yield from walk([resolve(schema, definitions), *combined])
+                yield from walk(included_schemas(schema, definitions))
                 yield schema
 
     return list(walk(schemas))
 
 
+def inline_ref(schema: Json, definitions: Definitions) -> Schema:
+    """Replace the schema's `$ref` with the keywords of its target. Its own keywords win, and a broken `$ref` stays."""
+    merged: Schema = {}
+    for each in breadth_first([schema], lambda each: included_schemas(each, definitions, ())):
+        merged.pop("$ref", None)
+        merged = each | merged
+    return merged
+
+
+def flatten(schema: Json, definitions: Definitions) -> Schema:
+    """Merge a schema with its `$ref`, its `allOf`, and its alternative if only one is not null. The nearest wins."""
+
+    def successors(each: Schema) -> list[Json]:
+        alternatives = non_null(each)
+        return included_schemas(each, definitions, ["allOf"]) + (alternatives if len(alternatives) == 1 else [])
+
+    merged: Schema = {}
+    for each in breadth_first([schema], successors):
+        merged = each | merged
+    return merged
+
+
 def references(schema: Schema, definitions: Definitions, known: Container[str] = ()) -> Iterator[str]:
-    """The name of each definition that the schema reaches, without going through the `known` ones."""
+    """Yield the name of each definition that a schema references, directly or not, skipping the `known` ones."""
     seen: set[str] = set()
-    waiting = [schema]
-    while waiting:
-        each = waiting.pop()
-        waiting.extend(children(each))
+    stack = [schema]
+    while stack:
+        each = stack.pop()
+        stack.extend(children(each))
         for name in ref_steps(each)[:1] if "$ref" in each else ():
             if name not in seen and name not in known and name in definitions:
                 seen.add(name)
                 yield name
                 if isinstance(definitions[name], dict):
-                    waiting.append(definitions[name])
+                    stack.append(definitions[name])
 
 
-def standalone(schema: Schema, definitions: Definitions) -> Schema:
-    """The schema with every definition that it reaches in its own `$defs`."""
+def bundle_definitions(schema: Schema, definitions: Definitions) -> Schema:
+    """Return a schema with every definition that it references copied into its own `$defs`."""
     own = schema.get("$defs", {})
     reached = {name: definitions[name] for name in sorted(references(schema, definitions, own))}
     return {**schema, "$defs": own | reached} if reached else schema
 
 
-def mirrored(tool: Tool) -> tuple[Mirror, ...]:
+def mirrored_arguments(tool: Tool) -> tuple[MirroredArgument, ...]:
+    """Return the arguments of a tool that are also sent as Mcp-Param headers."""
     return tuple(_mirrors(tool.input, ()))
 
 
-def _mirrors(schema: Schema, path: tuple[str, ...]) -> Iterator[Mirror]:
+def _mirrors(schema: Schema, path: tuple[str, ...]) -> Iterator[MirroredArgument]:
     for name, each in schema.get("properties", {}).items():
         if isinstance(each, dict):
-            if MIRROR in each:
-                yield Mirror((*path, name), each[MIRROR])
+            if HEADER_KEYWORD in each:
+                yield MirroredArgument((*path, name), each[HEADER_KEYWORD])
             if "properties" in each:
                 yield from _mirrors(each, (*path, name))
 
 
 def argument_schema(tool: Tool, name: str, definitions: Definitions) -> Schema:
-    return _flat(tool.input.get("properties", {}).get(name), {**definitions, **tool.input.get("$defs", {})})
-
-
-def _flat(schema: Json, definitions: Definitions) -> Schema:
-    """With its reference followed, and without the alternative of null."""
-    merged: Schema = {}
-    waiting, seen = [schema], set()
-    while waiting:
-        if isinstance(schema := waiting.pop(0), dict) and id(schema) not in seen:
-            seen.add(id(schema))
-            merged = schema | merged
-            if len(steps := ref_steps(schema)) == 1:
-                waiting.append(definitions.get(steps[0]))
-            choices = [each for key in ("anyOf", "oneOf") for each in schema.get(key, ()) if each != {"type": "null"}]
-            waiting += [*schema.get("allOf", ()), *(choices if len(choices) == 1 else ())]
-    return merged
+    """Return the flattened schema of one of a tool's arguments."""
+    return flatten(tool.input.get("properties", {}).get(name), {**definitions, **tool.input.get("$defs", {})})

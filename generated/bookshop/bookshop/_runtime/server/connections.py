@@ -1,7 +1,4 @@
-"""uvicorn's HTTP protocol, with a reply's head and body in one packet.
-
-uvicorn writes them apart, which costs a second system call here and often a second wake-up in the client.
-"""
+"""Extends uvicorn's HTTP/1.1 protocol with limits on heads, pipelines and unread responses."""
 
 import asyncio
 import logging
@@ -36,6 +33,12 @@ _TARGET_TOO_LONG = "A request's URL must be shorter than 64 KB."
 _HEAD_OVERDUE = "The request's headers did not arrive in time (MCP_REQUEST_TIMEOUT)."
 
 
+def has_limits(server: uvicorn.Server) -> bool:
+    """Tell whether uvicorn was set up by this runtime, as `python -m NAME` does."""
+    protocol = server.config.http_protocol_class
+    return isinstance(protocol, type) and issubclass(protocol, LimitedProtocol)
+
+
 def limit_connections(server: uvicorn.Server, timeout: float) -> None:
     """Apply the limits to the connections that `server` accepts from now on, unless it has another HTTP parser."""
     current = server.config.http_protocol_class
@@ -46,7 +49,7 @@ def limit_connections(server: uvicorn.Server, timeout: float) -> None:
 
 
 class _Flow(FlowControl):
-    """Also keeps reading paused while there is input left to parse, when uvicorn would resume it."""
+    """uvicorn's flow control, which here also keeps reading paused while there is input left to parse."""
 
     _held = False
 
@@ -64,6 +67,8 @@ class _Flow(FlowControl):
 
 
 class LimitedProtocol(HttpToolsProtocol):
+    """uvicorn's httptools protocol, with bounds on what one connection can cost before and after the app sees it."""
+
     timeout: ClassVar[float] = Settings.request_timeout
     """Seconds for a client to send a request's head, and to read some more of a response."""
     _total_unsent: ClassVar[int] = 0
@@ -266,6 +271,8 @@ class LimitedProtocol(HttpToolsProtocol):
 
 
 class CorkedProtocol(LimitedProtocol):
+    """A protocol that sends a response's head and body in one write, which saves a system call and a packet."""
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, Corked(transport)))
 

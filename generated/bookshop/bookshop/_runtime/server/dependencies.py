@@ -10,18 +10,18 @@ from fastapi.routing import APIRoute
 from starlette.routing import Host, Match, Mount
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..errors import TOO_LARGE, TOO_SLOW
+from ..errors import REQUEST_TIMEOUT, TOO_LARGE
 from ..lru import LruCache
 from ..protocol.jsonrpc import too_large
 from ..settings import Settings
+from .body_budget import SMALL_BODY, BodyBudget
 from .http import OVERDUE
-from .limits import SMALL_BODY, BodyBudget
 
 _CALL = "mcp.call"
 
 
 class Dependencies(NamedTuple):
-    """What routers depend on, and the apps whose `dependency_overrides` apply to it."""
+    """A list of FastAPI dependencies, and the apps whose `dependency_overrides` apply to them."""
 
     items: Sequence[Any]
     apps: Sequence[Any]
@@ -44,7 +44,7 @@ def enclosing_dependencies(scope: Scope, skip: Sequence[Any] = ()) -> Dependenci
 
 
 def _routers(scope: Scope) -> Iterator[object]:
-    """The scope names only the outermost router and the innermost app. Those between are found by matching again."""
+    """Yield the routers that a request has passed through. The scope names only the ends, so it is matched again."""
     router, innermost = scope.get("router"), getattr(scope.get("app"), "router", None)
     probe = None
     while router is not None and router is not innermost:
@@ -82,12 +82,16 @@ async def proceed(request: Request, response: Response) -> Response:
 
 
 class _AlreadySent(Response):
+    """A response that sends nothing, as the endpoint has answered, and runs its background tasks."""
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self.background:
             await self.background()
 
 
 class DependencyRunner:
+    """Runs FastAPI dependencies before an ASGI app, as if the app were a path operation."""
+
     def __init__(self, settings: Settings, budget: BodyBudget) -> None:
         self._settings = settings
         self._budget = budget
@@ -102,7 +106,7 @@ class DependencyRunner:
         key = (path, *map(id, dependencies.items), *map(id, dependencies.apps))
         if (route := self._routes.get(key)) is None:
             route = APIRoute(path, proceed, dependencies=dependencies.items, dependency_overrides_provider=dependencies)
-            self._routes.keep(key, route)
+            self._routes.put(key, route)
         return await self.run_route(route.app, app, scope, receive, send)
 
     async def run_route(self, route: ASGIApp, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
@@ -131,6 +135,7 @@ class _PendingRequest:
         self._size = 0
 
     async def record(self) -> Message:
+        """Receive the next ASGI message for a dependency, and keep it for the app."""
         try:
             async with asyncio.timeout_at(self._deadline):
                 self._recorded.append(message := await self._receive())
@@ -140,13 +145,13 @@ class _PendingRequest:
                 if self._size > SMALL_BODY:
                     await self._budget.reserve(self, self._size)
         except TimeoutError:
-            raise HTTPException(TOO_SLOW, OVERDUE, {"connection": "close"}) from None
+            raise HTTPException(REQUEST_TIMEOUT, OVERDUE, {"connection": "close"}) from None
         if not message.get("more_body"):
             self._deadline = None
         return message
 
     async def proceed(self, headers: list[tuple[bytes, bytes]]) -> None:
-        """`headers` are those that the dependencies have set on the response."""
+        """Call the app. `headers` are those that the dependencies have set on the response."""
 
         async def receive() -> Message:
             return self._recorded.popleft() if self._recorded else await self._receive()

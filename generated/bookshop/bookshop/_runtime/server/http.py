@@ -1,4 +1,4 @@
-"""Streamable HTTP, as a plain ASGI endpoint."""
+"""Implements MCP's Streamable HTTP transport as a plain ASGI endpoint."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
@@ -7,19 +7,19 @@ from contextlib import suppress
 import msgspec
 from starlette.types import Receive, Scope, Send
 
-from ..auth.authenticator import Authenticator, SourcePolicy, TrustedProxies
+from ..auth.authenticator import Authenticate, Authenticator, SourcePolicy, TrustedProxies
 from ..caller import LOCAL
 from ..declarations import JsonObject
-from ..errors import NOT_ALLOWED, NOT_FOUND, TOO_SLOW, UNAVAILABLE, RpcError
+from ..errors import NOT_ALLOWED, NOT_FOUND, REQUEST_TIMEOUT, UNAVAILABLE, RpcError
 from ..protocol import jsonrpc
 from ..protocol.jsonrpc import too_large
-from ..protocol.request import BY_CLIENT, Channel
+from ..protocol.request import CANCELLED_BY_CLIENT, Channel
 from ..store.base import StoreError
 from ..store.vault import Vault
-from .limits import SMALL_BODY, BodyBudget
+from .body_budget import SMALL_BODY, BodyBudget
 from .service import RpcResponse, Service
 
-_ASKABLE = ("elicitation", "sampling", "roots")
+_INPUT_CAPABILITIES = ("elicitation", "sampling", "roots")
 _KEEP_ALIVE_SECONDS = 15
 OVERDUE = "The request's body did not arrive in time (MCP_REQUEST_TIMEOUT)."
 _NO_MEMORY = "The server is overloaded with large requests. This one was not started. Try again."
@@ -30,6 +30,8 @@ _SWEEP_SECONDS = 0.05
 
 
 class HttpChannel(Channel):
+    """One HTTP request and its response, which is JSON unless a message goes first and makes it an event stream."""
+
     headers: Mapping[bytes, bytes]
 
     large = False
@@ -56,6 +58,7 @@ class HttpChannel(Channel):
             self.session = session.decode("latin-1")
 
     async def read(self, limit: int, budget: BodyBudget) -> bytes:
+        """Read the request's body. Raises RpcError if it is too large or too slow."""
         # asyncio.timeout() would do, at several times the cost to every request.
         self._reading = True
         chunks, size, waiting = [], 0, False
@@ -77,7 +80,7 @@ class HttpChannel(Channel):
             self._task.uncancel()
             if waiting:
                 raise RpcError(UNAVAILABLE, _NO_MEMORY, None, {"retry-after": "1"}) from None
-            raise RpcError(TOO_SLOW, OVERDUE, None, {"connection": "close"}) from None
+            raise RpcError(REQUEST_TIMEOUT, OVERDUE, None, {"connection": "close"}) from None
         finally:
             self._reading = False
             if self._deadline:
@@ -88,6 +91,7 @@ class HttpChannel(Channel):
         await self._send({"type": "http.response.body", "body": _event(message), "more_body": True})
 
     async def finish(self, response: RpcResponse | None) -> None:
+        """Send the response, or 202 for a message that takes none."""
         self.stop()
         if self._keep_alive:
             await self._send({"type": "http.response.body", "body": _event(response.body) if response else b""})
@@ -102,7 +106,7 @@ class HttpChannel(Channel):
         await self._send({"type": "http.response.body", "body": body})
 
     async def abandon(self) -> None:
-        """End a cancelled request: a stream that closes is the one way to give no response."""
+        """End a cancelled request without a response, by closing an empty event stream."""
         self._task.uncancel()
         await self._open_stream()
         await self.finish(None)
@@ -111,6 +115,7 @@ class HttpChannel(Channel):
         self._cancellable = True
 
     def watch(self, body_seconds: float) -> None:
+        """Start the timeout for the body, or once that is read, watch for the client to disconnect."""
         if self._reading:
             self._deadline = self.loop.call_later(body_seconds, self._task.cancel, OVERDUE)
         elif self._cancellable and not self._watcher:
@@ -125,12 +130,12 @@ class HttpChannel(Channel):
         if self._keep_alive:
             self._keep_alive.cancel()
 
-    async def remember(self, capabilities: JsonObject) -> None:
-        """The session id is the record itself, sealed, so any replica can read it. Most clients need none."""
+    async def save_capabilities(self, capabilities: JsonObject) -> None:
+        """Put a 2025 client's capabilities into an encrypted session id, which any replica can read."""
         # Only the names count, which also bounds the header's size.
         kept: JsonObject = {
             kind: {mode: {} for mode in ("form", "url", "tools", "context") if mode in offer}
-            for kind in _ASKABLE
+            for kind in _INPUT_CAPABILITIES
             if isinstance(offer := capabilities.get(kind), dict)
         }
         # With the store down the client goes on without a session, and can make every call that asks nothing.
@@ -140,7 +145,7 @@ class HttpChannel(Channel):
                     "mcp-session-id": await self._vault.seal(msgspec.json.encode(kept), "session", self.caller.id)
                 }
 
-    async def recall(self) -> JsonObject:
+    async def load_capabilities(self) -> JsonObject:
         if self.session is None:
             return {}
         if (record := await self._vault.open(self.session, "session", self.caller.id)) is None:
@@ -161,7 +166,7 @@ class HttpChannel(Channel):
         while (await self._receive())["type"] != "http.disconnect":
             pass
         if self._cancellable:
-            self._task.cancel(BY_CLIENT)
+            self._task.cancel(CANCELLED_BY_CLIENT)
 
 
 def _event(message: bytes) -> bytes:
@@ -169,11 +174,13 @@ def _event(message: bytes) -> bytes:
 
 
 class Endpoint:
-    def __init__(self, service: Service) -> None:
+    """The ASGI app of /mcp: it checks the source, authenticates, reads the body and hands it to the service."""
+
+    def __init__(self, service: Service, authenticate: Authenticate | None) -> None:
         self._service = service
-        self._gate = SourcePolicy(service.settings)
-        self.identities = Authenticator(service.server, service.settings, service.upstreams)
-        self._addresses = TrustedProxies(service.settings.trusted_proxies) if service.settings.allow_anonymous else None
+        self._sources = SourcePolicy(service.settings, authenticated=authenticate is not None)
+        self.authenticator = Authenticator(service.server, service.settings, service.upstreams, authenticate)
+        self._proxies = TrustedProxies(service.settings.trusted_proxies) if service.settings.allow_anonymous else None
         self.bodies = BodyBudget()
         self._unwatched: set[HttpChannel] = set()
         self._seen: set[HttpChannel] = set()
@@ -184,54 +191,54 @@ class Endpoint:
         service, headers = self._service, dict(scope["headers"])
         if len(headers) < len(scope["headers"]):
             headers = _joined(scope["headers"])
-        exchange = HttpChannel(headers, receive, send, service.vault)
+        channel = HttpChannel(headers, receive, send, service.vault)
         peer = client[0] if (client := scope.get("client")) else None
         try:
-            self._gate.check_source(peer, headers)
+            self._sources.check_source(peer, headers)
             if scope["method"] != "POST":
                 raise RpcError(NOT_ALLOWED, "This MCP endpoint takes POST only.", None, {"allow": "POST"})
-            self._gate.check_media_type(headers)
-            exchange.caller = await self.identities.identify(headers)
-            if self._addresses and exchange.caller.account == LOCAL.id:
-                exchange.address = self._addresses.of(peer, headers.get(b"x-forwarded-for"))
-            self._watch_soon(exchange)
-            data = await exchange.read(service.settings.max_request, self.bodies)
-            self._watch_soon(exchange)
-            if (response := await service.respond(data, exchange)) and response.headers:
-                response.headers = self.identities.with_metadata(response.headers)
-            await exchange.finish(response)
+            self._sources.check_media_type(headers)
+            channel.caller = await self.authenticator.authenticate(scope, headers)
+            if self._proxies and channel.caller.account == LOCAL.id:
+                channel.address = self._proxies.client_address(peer, headers.get(b"x-forwarded-for"))
+            self._watch_soon(channel)
+            data = await channel.read(service.settings.max_request, self.bodies)
+            self._watch_soon(channel)
+            if (response := await service.respond(data, channel)) and response.headers:
+                response.headers = self.authenticator.with_metadata(response.headers)
+            await channel.finish(response)
         except RpcError as error:
-            await exchange.finish(RpcResponse(jsonrpc.failure(None, error), error.status, error.headers))
+            await channel.finish(RpcResponse(jsonrpc.failure(None, error), error.status, error.headers))
         except ConnectionResetError:
             pass
         except asyncio.CancelledError as cancellation:
-            if cancellation.args != (BY_CLIENT,):
+            if cancellation.args != (CANCELLED_BY_CLIENT,):
                 raise
-            await exchange.abandon()
+            await channel.abandon()
         finally:
-            self._unwatched.discard(exchange)
-            exchange.stop()
-            if exchange.large:
-                self.bodies.release(exchange)
+            self._unwatched.discard(channel)
+            channel.stop()
+            if channel.large:
+                self.bodies.release(channel)
 
-    def _watch_soon(self, exchange: HttpChannel) -> None:
-        """A deadline costs a timer and watching for a disconnect a task, so only requests that last get them."""
-        self._unwatched.add(exchange)
-        if self._sweeping is not exchange.loop:
-            self._sweeping = exchange.loop
-            exchange.loop.call_later(_SWEEP_SECONDS, self._sweep)
+    def _watch_soon(self, channel: HttpChannel) -> None:
+        """Have `watch` called if the request lasts. Its timer and its task would cost every short request too."""
+        self._unwatched.add(channel)
+        if self._sweeping is not channel.loop:
+            self._sweeping = channel.loop
+            channel.loop.call_later(_SWEEP_SECONDS, self._sweep)
 
     def _sweep(self) -> None:
-        for exchange in self._unwatched & self._seen:
-            exchange.watch(self._service.settings.request_timeout)
+        for channel in self._unwatched & self._seen:
+            channel.watch(self._service.settings.request_timeout)
         self._seen = self._unwatched - self._seen
         self._sweeping, self._unwatched = None, set()
-        for exchange in self._seen:
-            self._watch_soon(exchange)
+        for channel in self._seen:
+            self._watch_soon(channel)
 
 
 def _joined(pairs: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
-    """RFC 9110, 5.3. A repeated header then fails its check, where picking one could differ from a proxy's pick."""
+    """Join the values of repeated headers (RFC 9110, 5.3). Picking one could differ from a proxy's pick."""
     values: dict[bytes, list[bytes]] = {}
     for name, value in pairs:
         values.setdefault(name, []).append(value)

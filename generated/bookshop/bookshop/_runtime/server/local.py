@@ -1,4 +1,4 @@
-"""What a call would send, without sending it."""
+"""Calls a server from its own process, for `mcpgen call` and the preview."""
 
 from ..caller import LOCAL
 from ..content import ToolResult
@@ -12,14 +12,16 @@ from .stdio import StreamChannel
 
 
 class LocalClient:
+    """An MCP client in the server's own process. Its requests pass every check but those of HTTP."""
+
     def __init__(self, service: Service, capabilities: JsonObject | None = None) -> None:
-        """By default it declares that it can show forms and URLs."""
+        """Connect to a service, by default as a client that can show forms and URLs."""
         self._service = service
         declared = {"elicitation": {"form": {}, "url": {}}} if capabilities is None else capabilities
         self._meta = {PREFIX + "protocolVersion": VERSION, PREFIX + "clientCapabilities": declared}
 
     async def request(self, method: str, params: JsonObject | None = None) -> JsonObject:
-        """The result, which may be `input_required`. Raises RpcError."""
+        """Send a request and return its result, which may be `input_required`. Raises RpcError."""
         data = jsonrpc.request(1, method, (params or {}) | {"_meta": self._meta})
         response = await self._service.respond(data, StreamChannel(lambda message: None))
         assert response
@@ -31,11 +33,11 @@ class LocalClient:
 
 
 async def dry_run(service: Service, name: str, arguments: JsonObject) -> str | None:
-    """The whole request, secrets masked, or a handler's call. None where the catalog answers. Raises ToolError."""
+    """Show the request that a call would send, with secrets masked. None if the catalog answers. Raises ToolError."""
     routed = service.catalog.route(name, arguments, LOCAL)
     if isinstance(routed, ToolResult):
         return None
     if routed is None and name not in service.catalog.tools:
-        raise ToolError(service.catalog.unknown(name, LOCAL))
-    job = await service.runner.check(*(routed or (service.catalog.tools[name], arguments)))
-    return (await service.runner.describe(job, LOCAL, show_fixed=True)).rstrip()
+        raise ToolError(service.catalog.unknown_tool_message(name, LOCAL))
+    job = await service.executor.validate(*(routed or (service.catalog.tools[name], arguments)))
+    return (await service.executor.describe(job, LOCAL, show_fixed=True)).rstrip()

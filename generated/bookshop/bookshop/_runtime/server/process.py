@@ -1,4 +1,4 @@
-"""What a server needs of its process: an event loop, memory that is cheap to reuse, and room for connections."""
+"""Tunes a server's own process: its event loop, its memory allocator and its limit on open files."""
 
 import asyncio
 import ctypes
@@ -14,7 +14,7 @@ _MOST_KEPT_FOR_REUSE, _LARGEST_REUSED_BLOCK = 128 << 20, 32 << 20
 
 
 def new_event_loop() -> asyncio.AbstractEventLoop:
-    """For a process that is this server's alone, and so is tuned for it too."""
+    """Create the event loop, and tune the memory allocator, for a process that runs this server alone."""
     tune_memory()
     if sys.platform == "win32":
         # libcurl has the loop watch its sockets, which Windows' default loop cannot do.
@@ -34,7 +34,7 @@ def tune_memory() -> None:
 
 
 def allow_many_connections() -> None:
-    """A call holds two sockets, and the usual soft limit of 1,024 open files would end at 500 calls."""
+    """Raise the soft limit on open files. A call holds two sockets, so the usual 1,024 would end at 500 calls."""
     if sys.platform != "win32":
         import resource
 

@@ -1,4 +1,4 @@
-"""One server's parts, put together behind one method that turns a message into its response."""
+"""Puts a server's parts together, and dispatches each JSON-RPC message to its method."""
 
 import asyncio
 import logging
@@ -15,22 +15,32 @@ from ..catalog.catalog import Catalog
 from ..content import ToolResult
 from ..declarations import JsonObject, Server
 from ..elicitation.rounds import Rounds
-from ..errors import FORBIDDEN, INTERNAL_ERROR, METHOD_NOT_FOUND, NOT_FOUND, RpcError, ToolError, internal_error
+from ..errors import (
+    FORBIDDEN,
+    INTERNAL_ERROR,
+    METHOD_NOT_FOUND,
+    NOT_FOUND,
+    UNAVAILABLE,
+    RpcError,
+    ToolError,
+    internal_error,
+)
 from ..execution.executor import Executor
-from ..observability.observer import ObservedUpstreams, Observer
+from ..observability.tracing import open_telemetry, run_traced
 from ..offload import compute
 from ..protocol import jsonrpc
 from ..protocol.methods.completion import complete
-from ..protocol.methods.discovery import Discovery, identity
+from ..protocol.methods.discovery import Discovery, server_info
 from ..protocol.methods.prompts import Prompts
 from ..protocol.methods.resources import Resources
 from ..protocol.methods.subscriptions import Subscriptions
 from ..protocol.methods.tools import Tools
-from ..protocol.request import BY_CLIENT, PREFIX, Channel, RpcRequest, validate_request
+from ..protocol.request import CANCELLED_BY_CLIENT, PREFIX, Channel, RpcRequest, validate_request
 from ..settings import Settings
 from ..store.choice import open_store
 from ..store.vault import Vault
-from .limits import Capacity
+from ..upstream.client import HttpClient
+from ..upstream.sender import Upstreams
 
 if TYPE_CHECKING:
     from ..tasks.extension import Tasks
@@ -43,38 +53,66 @@ _RequestKey: TypeAlias = tuple[str, str | None, str | int | None]
 
 
 class RpcResponse(Struct):
+    """An encoded JSON-RPC response, with the status and headers that it has over HTTP."""
+
     body: bytes
     status: int = 200
     headers: Mapping[str, str] | None = None
 
 
-class Service:
-    """Raises SettingError. Opens no connection or file until a request needs it."""
+class ConcurrencyLimit:
+    """A context manager that counts the requests under way. At its limit it refuses, as a queue only adds delay."""
 
-    def __init__(self, server: Server, settings: Settings, handlers: ModuleType | None = None) -> None:
+    __slots__ = ("_limit", "_taken")
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._taken = 0
+
+    def __enter__(self) -> None:
+        if self._taken >= self._limit:
+            message = f"The server is overloaded, with {self._limit} requests under way (MCP_MAX_CONCURRENCY)."
+            raise RpcError(UNAVAILABLE, f"{message} This one was not started. Try again.", None, {"retry-after": "1"})
+        self._taken += 1
+
+    def __exit__(self, *_error: object) -> None:
+        self._taken -= 1
+
+
+class Service:
+    """An MCP server without a transport. Raises SettingError, and opens no connection or file until a request does."""
+
+    def __init__(
+        self, server: Server, settings: Settings, handlers: ModuleType | None = None, client: HttpClient | None = None
+    ) -> None:
         self.server = server
         self.settings = settings
         self.store = open_store(server.name, settings)
-        self._observer = Observer(server, settings)
-        self.upstreams = ObservedUpstreams(server, settings, self._observer)
+        self._telemetry = open_telemetry(server, settings)
+        self.upstreams = Upstreams(server, settings, client)
         self.vault = Vault([server.name, *self.upstreams.targets], settings.state_keys, self.store)
         self.catalog = Catalog(server, settings)
         self._discovery = Discovery(server)
         self.subscriptions = Subscriptions(self._discovery.capabilities, self.store)
-        self.runner = Executor(server, settings, handlers, self.upstreams, self.vault, self.subscriptions.announce)
+        self.executor = Executor(
+            server, settings, handlers, self.upstreams, self.vault, self.subscriptions.announce, self._telemetry
+        )
         self._rounds = Rounds(self.vault, self.store, settings)
         self._tasks = self._open_tasks() if "extensions" in self._discovery.capabilities else None
         self._modern, self._legacy = self._methods()
-        self._meta = {PREFIX + "serverInfo": identity(server)}
+        self._meta = {PREFIX + "serverInfo": server_info(server)}
         self._encoded_meta = Raw(msgspec.json.encode(self._meta))
         # Listen streams last for hours, and must not crowd out calls.
-        self._calls, self._streams = Capacity(settings.max_concurrency), Capacity(settings.max_concurrency)
+        self._calls, self._streams = (
+            ConcurrencyLimit(settings.max_concurrency),
+            ConcurrencyLimit(settings.max_concurrency),
+        )
         self._cancellable: dict[_RequestKey, asyncio.Task[object]] = {}
         # The cancellations that came while a worker parsed a large request, whose id was not yet known.
         self._parsing: dict[object, set[_RequestKey]] = {}
 
     async def respond(self, data: bytes, channel: Channel) -> RpcResponse | None:
-        """None for a message that takes no response."""
+        """Handle one message, and return its response. None for a notification or a client's response."""
         id, modern = None, True
         try:
             message, over_limit = await self._parse(data, channel)
@@ -83,7 +121,7 @@ class Service:
                 raise over_limit
             jsonrpc.check_envelope(message)
             if id is None or "method" not in message:
-                await self._take_note(message, channel)
+                await self._handle_notification(message, channel)
                 return None
             request = validate_request(message, channel)
             modern = request.modern
@@ -91,60 +129,61 @@ class Service:
                 raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method[:100]}")
             if modern:
                 channel.cancel_on_disconnect()
-            if self._observer.telemetry or "traceparent" in request.meta:
-                method = partial(self._observer.handle, method)
+            if self._telemetry or "traceparent" in request.meta:
+                method = partial(run_traced, self._telemetry, method)
             with self._streams if request.method == "subscriptions/listen" else self._calls:
-                result = await (method(request) if channel.session is None else self._cancellably(method, request))
-            return RpcResponse(jsonrpc.success(id, self._stamped(result) if modern else _for_2025(result)))
+                result = await (method(request) if channel.session is None else self._run_cancellable(method, request))
+            return RpcResponse(jsonrpc.success(id, self._with_server_info(result) if modern else _for_2025(result)))
         except RpcError as error:
-            refusal = error
+            failure = error
         except ToolError as error:
-            refusal = RpcError(INTERNAL_ERROR, str(error))
+            failure = RpcError(INTERNAL_ERROR, str(error))
         except Exception:
             log.exception("A request failed")
-            refusal = internal_error()
+            failure = internal_error()
         # 2025 clients read a JSON-RPC error only from a 200, but act on these two statuses themselves.
-        status = refusal.status if modern or refusal.code in (FORBIDDEN, NOT_FOUND) else 200
-        return RpcResponse(jsonrpc.failure(id, refusal), status, refusal.headers)
+        status = failure.status if modern or failure.code in (FORBIDDEN, NOT_FOUND) else 200
+        return RpcResponse(jsonrpc.failure(id, failure), status, failure.headers)
 
     def start(self) -> None:
-        """Begin what runs with no request to set it off."""
+        """Start the task workers, if the server has task tools."""
         if self._tasks:
             self._tasks.workers.start()
 
     @property
     def questions(self) -> list[asyncio.Future[JsonObject]]:
-        """Those that 2025 clients have yet to answer."""
-        return self._rounds.relay.awaited
+        """The futures of the questions that 2025 clients have yet to answer."""
+        return self._rounds.relay.pending_answers
 
-    def wind_down(self, patience: float = 0, *, spent: float = 0) -> None:
-        """End what would otherwise wait on a client for good, questions after `patience` seconds. Calls go on.
+    def begin_shutdown(self, timeout: float = 0, *, elapsed: float = 0) -> None:
+        """End listen streams now, and unanswered questions after `timeout` seconds. Calls go on.
 
-        `spent` is what has passed of that time, and of the time that tasks have to finish.
+        `elapsed` is what has passed of that time, and of the time that tasks have to finish.
         """
         self.subscriptions.close()
         if self._tasks:
-            self._tasks.workers.wind_down(spent)
-        asyncio.get_running_loop().call_later(max(0, patience - spent), self._rounds.relay.close)
+            self._tasks.workers.begin_shutdown(elapsed)
+        asyncio.get_running_loop().call_later(max(0, timeout - elapsed), self._rounds.relay.close)
 
     async def close(self) -> None:
         if self._tasks:
             await self._tasks.close()
         await self.upstreams.close()
         await self.store.close()
-        await self._observer.close()
+        if self._telemetry:
+            await self._telemetry.flush()
 
     def _open_tasks(self) -> "Tasks":
         from ..tasks.extension import Tasks
 
-        return Tasks(self.server, self.settings, self.runner, self.vault, self.store, self.upstreams.targets)
+        return Tasks(self.server, self.settings, self.executor, self.vault, self.store, self.upstreams.targets)
 
     def _methods(self) -> tuple[dict[str, Method], dict[str, Method]]:
         server, declared = self.server, self._discovery.capabilities
         rate = RateLimit(self.settings.rate_limit, self.store)
-        tools = Tools(server, self.catalog, self.runner, self._rounds, rate, self._tasks)
-        prompts = Prompts(server, self.runner, self._rounds, rate)
-        resources = Resources(server, self.settings, self.runner, self.upstreams, self._rounds, rate)
+        tools = Tools(server, self.catalog, self.executor, self._rounds, rate, self._tasks)
+        prompts = Prompts(server, self.executor, self._rounds, rate)
+        resources = Resources(server, self.settings, self.executor, self._rounds, rate)
         by_capability: dict[str, dict[str, Method]] = {
             "tools": {"tools/list": tools.list, "tools/call": tools.call},
             "prompts": {"prompts/list": prompts.list, "prompts/get": prompts.get},
@@ -170,21 +209,21 @@ class Service:
         finally:
             del self._parsing[task]
         if task and cancelled and (channel.caller.id, channel.session, jsonrpc.as_id(message.get("id"))) in cancelled:
-            task.cancel(BY_CLIENT)
+            task.cancel(CANCELLED_BY_CLIENT)
             await asyncio.sleep(0)
         return message, over_limit
 
-    async def _take_note(self, message: JsonObject, channel: Channel) -> None:
+    async def _handle_notification(self, message: JsonObject, channel: Channel) -> None:
         match message:
             case {"method": "notifications/cancelled", "params": {"requestId": id}} if channel.session is not None:
                 if task := self._cancellable.get(key := (channel.caller.id, channel.session, jsonrpc.as_id(id))):
-                    task.cancel(BY_CLIENT)
+                    task.cancel(CANCELLED_BY_CLIENT)
                 for cancelled in self._parsing.values():
                     cancelled.add(key)
             case _ if jsonrpc.is_response(message):
                 await self._rounds.relay.deliver(channel, message)
 
-    async def _cancellably(self, method: Method, request: RpcRequest) -> ToolResult | JsonObject:
+    async def _run_cancellable(self, method: Method, request: RpcRequest) -> ToolResult | JsonObject:
         task, channel = asyncio.current_task(), request.channel
         assert task and channel.session is not None
         self._cancellable[key := (channel.caller.id, channel.session, request.id)] = task
@@ -193,7 +232,7 @@ class Service:
         finally:
             self._cancellable.pop(key, None)
 
-    def _stamped(self, result: ToolResult | JsonObject) -> object:
+    def _with_server_info(self, result: ToolResult | JsonObject) -> object:
         if isinstance(result, ToolResult):
             result.result_type, result.meta = "complete", self._encoded_meta
             return result
@@ -201,7 +240,7 @@ class Service:
 
 
 def _for_2025(result: ToolResult | JsonObject) -> object:
-    """Before 2026, structuredContent had to be an object."""
+    """Drop structured content that is no object, which clients of the 2025 revisions refuse."""
     if isinstance(result, ToolResult):
         value = result.structured
         if not (memoryview(value)[0] == ord("{") if isinstance(value, Raw) else isinstance(value, dict)):

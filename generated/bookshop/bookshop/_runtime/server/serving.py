@@ -21,6 +21,8 @@ _KEEP_ALIVE_SECONDS = 75
 
 
 class _Workers(Multiprocess):
+    """uvicorn's supervisor of worker processes, which closes its own copy of the port first."""
+
     def terminate_all(self) -> None:
         # Held open here, the port would take connections that no worker is left to accept.
         for listener in self.sockets:
@@ -29,7 +31,7 @@ class _Workers(Multiprocess):
 
 
 def serve(app: str | ASGIApp, host: str, port: int, workers: int) -> None:
-    """Several workers need `app` as an import string, for each to load. Raises SettingError."""
+    """Listen and serve until stopped. Several workers need `app` as an import string. Raises SettingError."""
     streams.unblock(stdout=True)
     # Loaded here first, so that a bad setting stops the start once rather than each worker in turn.
     import_from_string(app)

@@ -1,107 +1,130 @@
-"""Stops serving HTTP on SIGTERM in an order that drops no request, whoever started the app."""
+"""Shuts down without dropping a request. ASGI tells an app of a shutdown only after the last request, too late."""
 
 import asyncio
-import inspect
 import logging
 import signal
 import socket
-import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial, wraps
+from functools import partial
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import Any
+
+import uvicorn
 
 from .service import Service
 
-if TYPE_CHECKING:
-    import uvicorn
-
 log = logging.getLogger("mcp")
 
-_LINGER_SECONDS = 2
+_LAME_DUCK_SECONDS = 2
+_POLL_SECONDS = 0.05
 
 
-def running_server() -> "uvicorn.Server | None":
-    """Find the uvicorn server that runs this thread's event loop, by the signal handler that it has installed."""
-    module = sys.modules.get("uvicorn")
-    if module is None or threading.current_thread() is not threading.main_thread():
-        return None
-    handler = inspect.unwrap(found) if callable(found := signal.getsignal(signal.SIGTERM)) else None
-    owner = getattr(handler, "__self__", None)
-    return owner if isinstance(owner, module.Server) else None
+def find_uvicorn() -> uvicorn.Server | None:
+    """Find the one uvicorn server that runs on this event loop. ASGI does not give it to the app."""
+    servers = []
+    for task in asyncio.all_tasks():
+        coroutine: Any = task.get_coro()
+        while frame := getattr(coroutine, "cr_frame", None):
+            if frame.f_code is uvicorn.Server.serve.__code__:
+                servers.append(frame.f_locals["self"])
+            coroutine = coroutine.cr_await
+    return servers[0] if len(servers) == 1 else None
 
 
-class Drain:
-    """Steps in ahead of the ASGI server's signal handlers, since ASGI tells an app only after the last request."""
+class Shutdown:
+    """Ends a service's listen streams, questions and tasks when its process is told to stop."""
 
-    def __init__(self, service: Service, close: Callable[[], Awaitable[None]] | None) -> None:
-        """`close` is for an app that gets no lifespan events, to be called after the last request."""
+    def __init__(
+        self, service: Service, server: uvicorn.Server | None, close: Callable[[], Awaitable[None]] | None
+    ) -> None:
+        """Prepare a shutdown. `close` is called after the last request, for an app that gets no lifespan events."""
         self._service = service
         self._close = close
+        self._server = server
         self._task: asyncio.Task[None] | None = None
+        self.begun = False
 
-    @property
-    def begun(self) -> bool:
-        return self._task is not None
-
-    def install(self) -> None:
+    def handle_signals(self) -> None:
+        """Drain on SIGTERM before the ASGI server hears of it. This is for a process that serves this app alone."""
         if threading.current_thread() is threading.main_thread():
-            self._intercept(signal.SIGTERM, self._begin)
-            self._intercept(signal.SIGINT, self._hurry)
+            _intercept(signal.SIGTERM, self._on_sigterm)
+            _intercept(signal.SIGINT, self._on_sigint)
 
-    def _intercept(self, number: int, react: Callable[[Callable[[], None], object], None]) -> None:
-        loop, previous = asyncio.get_running_loop(), signal.getsignal(number)
-        if not callable(previous) or previous is signal.default_int_handler:
-            return
+    def follow_host(self) -> None:
+        """Wait for the shutdown of an app that hosts this one, leaving its signals, port and timeouts alone."""
+        if self._server:
+            self._task = asyncio.create_task(self._follow(self._server))
 
-        @wraps(previous)
-        def handle(number: int, frame: FrameType | None) -> None:
-            if loop.is_running():
-                loop.call_soon_threadsafe(react, partial(previous, number, None), getattr(previous, "__self__", None))
-            else:
-                previous(number, frame)
+    def cancel(self) -> None:
+        if self._task and not self.begun:
+            self._task.cancel()
 
-        signal.signal(number, handle)
-
-    def _hurry(self, stop: Callable[[], None], _owner: object) -> None:
-        """Someone at a terminal has no load balancer to wait for."""
-        self._service.wind_down()
+    def _on_sigint(self, stop: Callable[[], None]) -> None:
+        # Someone at a terminal has no load balancer to wait for.
+        self._service.begin_shutdown()
         stop()
 
-    def _begin(self, stop: Callable[[], None], owner: object) -> None:
-        if self._task is None:
-            self._task = asyncio.create_task(self._drain(owner))
+    def _on_sigterm(self, stop: Callable[[], None]) -> None:
+        if not self.begun:
+            self.begun = True
+            self._task = asyncio.create_task(self._drain())
             self._task.add_done_callback(lambda _: stop())
 
-    async def _drain(self, owner: object) -> None:
-        import uvicorn
-
+    async def _drain(self) -> None:
         settings = self._service.settings
         log.info("Draining: calls under way have %g s to finish", settings.drain_delay + settings.drain_timeout)
         await asyncio.sleep(settings.drain_delay)
-        start, patience = time.monotonic(), settings.drain_timeout / 2
+        start, answer_timeout = time.monotonic(), settings.drain_timeout / 2
         # A 2025 client sends its answer as a new request, and this may be the only process to take it.
         if questions := self._service.questions:
-            await asyncio.wait(questions, timeout=patience)
-        if isinstance(owner, uvicorn.Server):
-            await _retire(owner, start + settings.drain_timeout - time.monotonic())
-            if self._close:
-                owner.server_state.tasks.add(closing := asyncio.create_task(_close_last(owner, self._close)))
-                closing.add_done_callback(owner.server_state.tasks.discard)
-        self._service.wind_down(patience, spent=time.monotonic() - start)
+            await asyncio.wait(questions, timeout=answer_timeout)
+        if self._server:
+            await _stop_accepting(self._server, start + settings.drain_timeout - time.monotonic())
+        self._service.begin_shutdown(answer_timeout, elapsed=time.monotonic() - start)
+        if self._server and self._close:
+            _close_last(self._server, self._close)
+
+    async def _follow(self, server: uvicorn.Server) -> None:
+        while not server.should_exit:
+            await asyncio.sleep(_POLL_SECONDS)
+        self.begun = True
+        self._service.begin_shutdown()
+        if self._close:
+            _close_last(server, self._close)
 
 
-async def _close_last(server: "uvicorn.Server", close: Callable[[], Awaitable[None]]) -> None:
-    """Runs as one of the requests that uvicorn waits for."""
-    while server.server_state.connections or len(server.server_state.tasks) > 1:
-        await asyncio.sleep(0.05)
-    await close()
+def _intercept(number: int, react: Callable[[Callable[[], None]], None]) -> None:
+    """Call `react` on a signal, with a function that passes the signal on to the ASGI server's handler."""
+    loop, previous = asyncio.get_running_loop(), signal.getsignal(number)
+    if not callable(previous) or previous is signal.default_int_handler:
+        return
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if loop.is_running():
+            loop.call_soon_threadsafe(react, partial(previous, number, None))
+        else:
+            previous(number, frame)
+
+    signal.signal(number, handle)
 
 
-async def _retire(server: "uvicorn.Server", seconds: float) -> None:
+def _close_last(server: uvicorn.Server, close: Callable[[], Awaitable[None]]) -> None:
+    """Call `close` after the last request, in a task that uvicorn waits for as it does for a request."""
+    state = server.server_state
+
+    async def wait_and_close() -> None:
+        while state.connections or any(each.get_name() != "mcp.close" for each in state.tasks):
+            await asyncio.sleep(_POLL_SECONDS)
+        await close()
+
+    state.tasks.add(task := asyncio.create_task(wait_and_close(), name="mcp.close"))
+    task.add_done_callback(state.tasks.discard)
+
+
+async def _stop_accepting(server: uvicorn.Server, seconds: float) -> None:
     """Close the port first, and idle connections later.
 
     A proxy takes a refused connection to another replica, but cannot repeat a POST that it has sent. uvicorn's own
@@ -109,15 +132,15 @@ async def _retire(server: "uvicorn.Server", seconds: float) -> None:
     answers them, with `Connection: close`.
     """
     await _close_port(server)
-    # The connections accepted last are not on uvicorn's books yet.
+    # The connections accepted last are not in uvicorn's set of connections yet.
     await asyncio.sleep(0.01)
-    config, linger = server.config, _LINGER_SECONDS if server.server_state.connections else 0
-    config.timeout_lame_duck = config.timeout_lame_duck or linger
-    config.timeout_graceful_shutdown = config.timeout_graceful_shutdown or max(1, round(seconds - linger))
+    config, lame_duck = server.config, _LAME_DUCK_SECONDS if server.server_state.connections else 0
+    config.timeout_lame_duck = config.timeout_lame_duck or lame_duck
+    config.timeout_graceful_shutdown = config.timeout_graceful_shutdown or max(1, round(seconds - lame_duck))
 
 
-async def _close_port(server: "uvicorn.Server") -> None:
-    """Closing a port resets the connections that wait to be accepted, so those are taken first."""
+async def _close_port(server: uvicorn.Server) -> None:
+    """Close the listening sockets. That resets the connections that wait to be accepted, so those are taken first."""
     ports = [port.dup() for listener in server.servers for port in listener.sockets]
     for listener in server.servers:
         listener.close()
@@ -126,13 +149,13 @@ async def _close_port(server: "uvicorn.Server") -> None:
         protocol_class, config=server.config, server_state=server.server_state, app_state=server.lifespan.state
     )
     adopt = partial(asyncio.get_running_loop().connect_accepted_socket, protocol, ssl=server.config.ssl)
-    await asyncio.gather(*(adopt(each) for port in ports for each in _last_arrivals(port)), return_exceptions=True)
+    await asyncio.gather(*(adopt(each) for port in ports for each in _accept_pending(port)), return_exceptions=True)
 
 
-def _last_arrivals(port: socket.socket) -> list[socket.socket]:
-    arrivals = []
+def _accept_pending(port: socket.socket) -> list[socket.socket]:
+    connections = []
     with suppress(OSError), port:
         port.setblocking(False)
         while True:
-            arrivals.append(port.accept()[0])
-    return arrivals
+            connections.append(port.accept()[0])
+    return connections

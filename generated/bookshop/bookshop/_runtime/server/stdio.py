@@ -1,4 +1,4 @@
-"""stdio: one message a line."""
+"""Implements MCP's stdio transport: one JSON-RPC message a line."""
 
 import asyncio
 import queue
@@ -12,7 +12,7 @@ from typing import BinaryIO
 from ..declarations import JsonObject
 from ..protocol import jsonrpc
 from ..protocol.request import Channel
-from .limits import MAX_BUFFERED, SMALL_BODY
+from .body_budget import MAX_BUFFERED, SMALL_BODY
 from .service import Service
 
 _MAX_UNSTARTED = 64
@@ -20,6 +20,8 @@ _POLL_SECONDS = 0.001
 
 
 class StreamChannel(Channel):
+    """A channel with one client and many requests: stdio, or a client in the same process."""
+
     session = ""
 
     def __init__(self, write: Callable[[bytes], None]) -> None:
@@ -29,10 +31,10 @@ class StreamChannel(Channel):
     async def send(self, message: bytes) -> None:
         self._write(message)
 
-    async def remember(self, capabilities: JsonObject) -> None:
+    async def save_capabilities(self, capabilities: JsonObject) -> None:
         self.initialized, self._capabilities = True, capabilities
 
-    async def recall(self) -> JsonObject:
+    async def load_capabilities(self) -> JsonObject:
         return self._capabilities
 
 
@@ -56,7 +58,7 @@ class _Backlog:
 
 
 async def serve(service: Service, source: BinaryIO, sink: BinaryIO) -> None:
-    """Until SIGTERM or the end of `source`. Threads do the I/O, since the streams may be files or Windows pipes."""
+    """Serve until SIGTERM or the end of `source`. Threads do the I/O, as the streams may be files or Windows pipes."""
     loop, ended, grace = asyncio.get_running_loop(), asyncio.Event(), service.settings.drain_timeout
     outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
     backlog, limit = _Backlog(), service.settings.max_request
@@ -80,8 +82,8 @@ async def serve(service: Service, source: BinaryIO, sink: BinaryIO) -> None:
         running.add(task := loop.create_task(answer(line)))
         task.add_done_callback(running.discard)
 
-    def stop(patience: float) -> None:
-        service.wind_down(patience)
+    def stop(timeout: float) -> None:
+        service.begin_shutdown(timeout)
         ended.set()
 
     def read() -> None:

@@ -1,1 +1,1 @@
-"""What outlives a request, and is shared by every process of a server."""
+"""The key-value store that a server's processes share, and the encryption of what it holds."""

@@ -1,4 +1,4 @@
-"""What the server needs of a store. Each method is atomic across all processes that share it."""
+"""The interface of a store, and its errors."""
 
 import logging
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -7,69 +7,79 @@ from ..errors import UNAVAILABLE, RpcError
 
 log = logging.getLogger("mcp.store")
 
-NEWS_SECONDS = 300
-"""How long a published item is kept for readers."""
+PUBLISHED_TTL = 300
+"""The seconds for which a published item is kept for readers."""
 
 
 class StoreError(RpcError):
-    """The cause goes to the log, for it may name the store's address."""
+    """The store is unavailable. The cause is only logged, since it may include the store's address."""
 
     def __init__(self) -> None:
         super().__init__(UNAVAILABLE, "This needs the server's store (MCP_STORE), which is unavailable. Try later.")
 
 
 class Outage:
-    """Logs where an outage begins and ends, and not each call that meets it."""
+    """An outage tracker that logs the first failure and the recovery, instead of every failed call."""
 
     def __init__(self, address: str) -> None:
         self._address = address
         self._ongoing = False
 
     def failed(self, error: Exception) -> StoreError:
+        """Record a failure, and return the error to raise."""
         if not self._ongoing:
             log.error("The store at %s failed: %s", self._address, str(error) or "it did not answer in time")
         self._ongoing = True
         return StoreError()
 
     def end(self) -> None:
+        """Record a success."""
         if self._ongoing:
             log.warning("The store at %s works again", self._address)
         self._ongoing = False
 
 
-class News(NamedTuple):
+class PublishedItems(NamedTuple):
+    """A batch of published items, and the cursor to read on from."""
+
     cursor: str
     items: list[bytes]
 
 
 class Store(Protocol):
+    """A key-value store with expiry and publish/subscribe.
+
+    Each method is atomic across all processes that share the store, and raises StoreError if it is unavailable.
+    """
+
     async def get(self, key: str) -> bytes | None: ...
 
     async def put(self, key: str, value: bytes, ttl: float) -> None: ...
 
     async def setdefault(self, key: str, value: bytes) -> bytes:
-        """Store `value` for good unless the key is taken, and give what the key now holds."""
+        """Store `value` with no expiry unless the key exists, and return the key's value."""
 
     async def swap(self, key: str, value: bytes) -> bytes | None:
-        """Replace a live value, keeping its expiry, and give the old one. Does nothing where there is none."""
+        """Replace a value, keeping its expiry, and return the old one. Does nothing if the key is absent."""
 
     async def replace(self, key: str, old: bytes, new: bytes) -> bool:
-        """Replace a live value only if it is `old`, keeping its expiry, and say whether it was."""
+        """Compare and set: replace a value if it equals `old`, keeping its expiry. Returns whether it did."""
 
     async def epoch(self) -> str:
-        """Changes when the store may have gone back in time, and so may show as unused what has been used."""
+        """Return an id that changes whenever the store may have lost writes, as in a restart or a failover."""
 
-    async def publish(self, item: bytes) -> None: ...
+    async def publish(self, item: bytes) -> None:
+        """Append an item for every process to read."""
 
-    async def news(self, cursor: str | None) -> News:
-        """What was published after `cursor`. With none, a cursor for the present."""
+    async def read_published(self, cursor: str | None) -> PublishedItems:
+        """Return the items published after `cursor`. If it is None, return only the current cursor."""
 
     async def close(self) -> None: ...
 
 
 @runtime_checkable
 class Counters(Protocol):
-    """A store that is quick enough to count plain calls in."""
+    """Atomic counters, offered by a store that is fast enough for rate limiting."""
 
     async def add(self, key: str, amount: int, ttl: float) -> tuple[int, float]:
-        """The counter's new total, and the seconds that it has left. `ttl` runs from the first addition."""
+        """Increment a counter, and return its total and its seconds to expiry. `ttl` runs from its creation."""

@@ -1,4 +1,4 @@
-"""From MCP_STORE to a store."""
+"""Selects the store that MCP_STORE names."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ _VALKEY_SCHEMES = {"redis": "redis", "rediss": "rediss", "valkey": "redis", "val
 
 
 def open_store(server_name: str, settings: Settings) -> Store:
-    """Touches neither disk nor network."""
+    """Create the configured store, without any disk or network access. Raises SettingError."""
     if settings.store is None:
         if settings.state_keys:
             # Replicas that share keys but no store could not tell that a confirmation was already used.

@@ -1,4 +1,4 @@
-"""The store of one machine: a SQLite file, opened on first need."""
+"""The SQLite store, for processes on one machine."""
 
 import asyncio
 import sqlite3
@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from .base import NEWS_SECONDS, News, Outage
+from .base import PUBLISHED_TTL, Outage, PublishedItems
 
 T = TypeVar("T")
 
@@ -26,6 +26,8 @@ COMMIT;
 
 
 class SqliteStore:
+    """A `Store` in a SQLite file, which is opened on first use."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._outage = Outage(str(path))
@@ -69,16 +71,16 @@ class SqliteStore:
     async def publish(self, item: bytes) -> None:
         def write(db: sqlite3.Connection) -> None:
             _purge(db)
-            db.execute("INSERT INTO news VALUES (NULL, ?, ?)", (item, time.time() + NEWS_SECONDS))
+            db.execute("INSERT INTO news VALUES (NULL, ?, ?)", (item, time.time() + PUBLISHED_TTL))
 
         await self._run(write)
 
-    async def news(self, cursor: str | None) -> News:
-        def read(db: sqlite3.Connection) -> News:
+    async def read_published(self, cursor: str | None) -> PublishedItems:
+        def read(db: sqlite3.Connection) -> PublishedItems:
             if cursor is None:
-                return News(str(db.execute("SELECT coalesce(max(id), 0) FROM news").fetchone()[0]), [])
+                return PublishedItems(str(db.execute("SELECT coalesce(max(id), 0) FROM news").fetchone()[0]), [])
             rows = db.execute("SELECT id, item FROM news WHERE id > ? ORDER BY id", (int(cursor),)).fetchall()
-            return News(str(rows[-1][0]) if rows else cursor, [item for _, item in rows])
+            return PublishedItems(str(rows[-1][0]) if rows else cursor, [item for _, item in rows])
 
         return await self._run(read)
 
@@ -96,14 +98,14 @@ class SqliteStore:
         try:
             # SQLite's own timeout would not cover the wait for the thread.
             async with asyncio.timeout(_TIMEOUT):
-                outcome = await asyncio.wrap_future(self._thread.submit(transaction))
+                result = await asyncio.wrap_future(self._thread.submit(transaction))
         except (sqlite3.Error, OSError) as error:
             raise self._outage.failed(error) from None
         self._outage.end()
-        return outcome
+        return result
 
     def _connect(self) -> sqlite3.Connection:
-        # The file holds the sealing key.
+        # The file holds the encryption key.
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.path.touch(mode=0o600)
         connection = sqlite3.connect(self.path, timeout=_TIMEOUT)
@@ -116,6 +118,7 @@ class SqliteStore:
 
 
 def _prepare(db: sqlite3.Connection) -> None:
+    """Create the tables of a new file, or check the format version of an existing one."""
     (found,) = db.execute("PRAGMA user_version").fetchone()
     if found == 0:
         _use_write_ahead_log(db)
@@ -125,7 +128,10 @@ def _prepare(db: sqlite3.Connection) -> None:
 
 
 def _use_write_ahead_log(db: sqlite3.Connection) -> None:
-    """Readers then never wait for a writer. Of processes that switch at once, SQLite refuses some without waiting."""
+    """Switch to WAL mode, in which readers never wait for a writer.
+
+    It retries, because SQLite ignores the busy timeout when several processes switch at once.
+    """
     deadline = time.monotonic() + _TIMEOUT
     while True:
         try:

@@ -1,4 +1,4 @@
-"""The store of many machines: Valkey, or Redis."""
+"""The Valkey or Redis store, for processes on several machines."""
 
 import asyncio
 import math
@@ -11,25 +11,28 @@ from redis.asyncio import BlockingConnectionPool, Redis
 from redis.exceptions import RedisError
 
 from ..errors import SettingError
-from .base import NEWS_SECONDS, News, Outage
+from .base import PUBLISHED_TTL, Outage, PublishedItems
 
 _TIMEOUT = 2
-_CONNECTIONS = 32
-_NEWS_KEPT = 10_000
+_MAX_CONNECTIONS = 32
+_MAX_PUBLISHED = 10_000
 # redis-py's other options would have it repeat commands, decode replies or size its pools.
 _OPTION = re.compile(r"ssl_\w+|socket_\w+|db|protocol|client_name|health_check_interval")
 _REPLACE = "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('SET', KEYS[1], ARGV[2], 'KEEPTTL') end"
 
 
 class ValkeyStore:
-    """Raises SettingError. No command is sent twice, and none waits longer than a client would."""
+    """A `Store` with `Counters` in Valkey or Redis. Commands have a short timeout and are never retried.
+
+    Raises SettingError for an invalid URL.
+    """
 
     def __init__(self, url: str, server_name: str) -> None:
         self.url = url
-        """As redis-py takes it. It may hold a password."""
+        """The URL in redis-py's form. It may hold a password."""
         self._prefix = f"mcp:{server_name}:"
-        self._news = self._prefix + "news"
-        self._client = Redis.from_pool(_pool(url))
+        self._stream_key = self._prefix + "news"
+        self._client = Redis.from_pool(_create_pool(url))
         self._outage = Outage(urlsplit(url).netloc.rpartition("@")[2])
 
     async def get(self, key: str) -> bytes | None:
@@ -52,31 +55,36 @@ class ValkeyStore:
         return bool(await self._run(self._client.eval(_REPLACE, 1, self._prefix + key, old, new)))
 
     async def epoch(self) -> str:
-        """Only the append-only file carries every write over a restart: a snapshot is older, and a replica may lag."""
+        """Return the server's run id, or "" if it uses an append-only file and has not failed over.
+
+        Only the append-only file keeps every write across a restart: a snapshot is older, and a replica may lag.
+        """
         info = await self._run(self._client.info("server", "persistence", "replication"))
         promoted = info.get("second_repl_offset", -1) != -1
         return "" if info.get("aof_enabled") and not promoted else str(info.get("run_id"))
 
     async def add(self, key: str, amount: int, ttl: float) -> tuple[int, float]:
-        key, steps = self._prefix + key, self._client.pipeline()
-        steps.incrby(key, amount)
-        steps.pexpire(key, _milliseconds(ttl), nx=True)
-        steps.pttl(key)
-        total, _, left = await self._run(steps.execute())
+        key, pipeline = self._prefix + key, self._client.pipeline()
+        pipeline.incrby(key, amount)
+        pipeline.pexpire(key, _milliseconds(ttl), nx=True)
+        pipeline.pttl(key)
+        total, _, left = await self._run(pipeline.execute())
         return total, left / 1000
 
     async def publish(self, item: bytes) -> None:
-        steps = self._client.pipeline()
-        steps.xadd(self._news, {"item": item}, maxlen=_NEWS_KEPT)
-        steps.expire(self._news, NEWS_SECONDS)
-        await self._run(steps.execute())
+        pipeline = self._client.pipeline()
+        pipeline.xadd(self._stream_key, {"item": item}, maxlen=_MAX_PUBLISHED)
+        pipeline.expire(self._stream_key, PUBLISHED_TTL)
+        await self._run(pipeline.execute())
 
-    async def news(self, cursor: str | None) -> News:
+    async def read_published(self, cursor: str | None) -> PublishedItems:
         if cursor is None:
-            last = await self._run(self._client.xrevrange(self._news, count=1))
-            return News(last[0][0].decode() if last else "0", [])
-        entries = await self._run(self._client.xrange(self._news, f"({cursor}"))
-        return News(entries[-1][0].decode() if entries else cursor, [fields[b"item"] for _, fields in entries])
+            last = await self._run(self._client.xrevrange(self._stream_key, count=1))
+            return PublishedItems(last[0][0].decode() if last else "0", [])
+        entries = await self._run(self._client.xrange(self._stream_key, f"({cursor}"))
+        return PublishedItems(
+            entries[-1][0].decode() if entries else cursor, [fields[b"item"] for _, fields in entries]
+        )
 
     async def close(self) -> None:
         await self._client.aclose()
@@ -84,14 +92,14 @@ class ValkeyStore:
     async def _run(self, work: Awaitable[Any]) -> Any:
         try:
             async with asyncio.timeout(_TIMEOUT):
-                outcome = await work
+                result = await work
         except (RedisError, OSError) as error:
             raise self._outage.failed(error) from None
         self._outage.end()
-        return outcome
+        return result
 
 
-def _pool(url: str) -> BlockingConnectionPool:
+def _create_pool(url: str) -> BlockingConnectionPool:
     try:
         # An unescaped "/", "?" or "#" in a password would turn part of it into the host, which is logged.
         parts = urlsplit(url)
@@ -99,7 +107,7 @@ def _pool(url: str) -> BlockingConnectionPool:
             raise ValueError
         if not all(map(_OPTION.fullmatch, parse_qs(parts.query))):
             raise ValueError
-        pool = BlockingConnectionPool.from_url(url, max_connections=_CONNECTIONS)
+        pool = BlockingConnectionPool.from_url(url, max_connections=_MAX_CONNECTIONS)
         # This connects to nothing, and finds the query options that do not exist.
         pool.connection_class(**pool.connection_kwargs)
     except (ValueError, TypeError, RedisError):

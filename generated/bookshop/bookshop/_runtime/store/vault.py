@@ -1,4 +1,4 @@
-"""Seals values, so that whoever carries them can neither read, change nor re-aim them."""
+"""Authenticated encryption of the values that clients carry and the store holds."""
 
 import hashlib
 import hmac
@@ -12,17 +12,17 @@ from ..offload import compute, is_heavy, leave_loop
 from .base import Store
 
 _SALT_SIZE = 16
-# Each message has a key of its own, derived from a random salt, so one nonce serves and no key wears out.
+# Each message has a key of its own, derived from a random salt, so a fixed nonce is safe for any number.
 _NONCE = bytes(12)
 
 
 def digest(value: Json) -> str:
-    """The same for equal JSON, whatever the order of its keys."""
+    """Return the SHA-256 of a JSON value, independent of the order of its keys."""
     return hashlib.sha256(canonical(value)).hexdigest()
 
 
 async def compute_digest(value: Json) -> str:
-    """Give the `digest` of a value that may be as large as a request."""
+    """Return the `digest` of a value, computed off the event loop if the value is large."""
     return await compute(_digest_off_loop, value)
 
 
@@ -33,7 +33,10 @@ def _digest_off_loop(value: Json) -> str:
 
 
 class Vault:
-    """AES-256-GCM. A token opens only on the same server and APIs, and with the `binding` it was sealed under."""
+    """An AES-256-GCM cipher whose associated data is `scope` (the server and its APIs) and a `binding`.
+
+    A value can be decrypted only with the scope and the binding that it was encrypted with.
+    """
 
     def __init__(self, scope: Sequence[str], secrets: Sequence[str] | None, store: Store) -> None:
         self._scope = scope
@@ -42,56 +45,57 @@ class Vault:
         self._secrets = [secret.encode() for secret in secrets or ()]
 
     async def seal(self, data: bytes, *binding: Json) -> str:
-        """As text, for a client to carry."""
-        return _spell(await self.encrypt(data, *binding))
+        """Encrypt data into a base64url token for a client."""
+        return _base64url(await self.encrypt(data, *binding))
 
     async def encrypt(self, data: bytes, *binding: Json) -> bytes:
-        """As bytes, for the store."""
+        """Encrypt data into bytes for the store."""
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-        await self._refresh()
-        salt, bound = os.urandom(_SALT_SIZE), await self._bound(binding)
-        return salt + AESGCM(hmac.digest(self._secrets[0], salt, "sha256")).encrypt(_NONCE, data, bound)
+        await self._refresh_key()
+        salt, associated_data = os.urandom(_SALT_SIZE), await self._associated_data(binding)
+        return salt + AESGCM(hmac.digest(self._secrets[0], salt, "sha256")).encrypt(_NONCE, data, associated_data)
 
     async def open(self, token: str, *binding: Json) -> bytes | None:
-        """None for anything but a token that was sealed here, for this."""
+        """Decrypt a token from `seal`. Returns None if it is invalid or has another binding."""
         try:
             raw = b64decode(token + "=" * (-len(token) % 4), b"-_", validate=True)
         except ValueError:
             return None
-        # Base64 ignores the spare bits of its last character, which would give one token several spellings.
-        return await self.decrypt(raw, *binding) if _spell(raw) == token else None
+        # Base64 ignores the spare bits of its last character, which would give one token several encodings.
+        return await self.decrypt(raw, *binding) if _base64url(raw) == token else None
 
     async def decrypt(self, raw: bytes, *binding: Json) -> bytes | None:
-        bound = await self._bound(binding)
-        if (data := self._decrypt(raw, bound)) is not None:
+        """Decrypt bytes from `encrypt`. Returns None if they are invalid or have another binding."""
+        associated_data = await self._associated_data(binding)
+        if (data := self._decrypt(raw, associated_data)) is not None:
             return data
-        await self._refresh()
-        return self._decrypt(raw, bound)
+        await self._refresh_key()
+        return self._decrypt(raw, associated_data)
 
-    def _decrypt(self, raw: bytes, bound: bytes) -> bytes | None:
+    def _decrypt(self, raw: bytes, associated_data: bytes) -> bytes | None:
         from cryptography.exceptions import InvalidTag
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-        salt, sealed = raw[:_SALT_SIZE], raw[_SALT_SIZE:]
+        salt, ciphertext = raw[:_SALT_SIZE], raw[_SALT_SIZE:]
         for secret in self._secrets:
             try:
-                return AESGCM(hmac.digest(secret, salt, "sha256")).decrypt(_NONCE, sealed, bound)
+                return AESGCM(hmac.digest(secret, salt, "sha256")).decrypt(_NONCE, ciphertext, associated_data)
             except InvalidTag:
                 continue
         return None
 
-    async def _refresh(self) -> None:
-        """Take the store's key, which every process must agree on even after the store lost it."""
+    async def _refresh_key(self) -> None:
+        """Load the shared key from the store, unless keys are configured. If the store has none, save ours."""
         if self._configured:
             return
         secret = await self._store.setdefault("key", self._secrets[0] if self._secrets else os.urandom(32))
         if self._secrets[:1] != [secret]:
             self._secrets = [secret, *self._secrets[:1]]
 
-    async def _bound(self, binding: Json) -> bytes:
+    async def _associated_data(self, binding: Json) -> bytes:
         return (await compute_digest([self._scope, binding])).encode()
 
 
-def _spell(raw: bytes) -> str:
+def _base64url(raw: bytes) -> str:
     return urlsafe_b64encode(raw).rstrip(b"=").decode()

@@ -1,4 +1,4 @@
-"""What clients see of tasks: a `tools/call` that answers with one, `tasks/get`, `tasks/update` and `tasks/cancel`."""
+"""Implements the Tasks extension: task creation in `tools/call`, `tasks/get`, `tasks/update` and `tasks/cancel`."""
 
 import re
 import secrets
@@ -14,9 +14,7 @@ from ..elicitation.request_state import account_digest
 from ..errors import INVALID_PARAMS, MISSING_CAPABILITY, UNAVAILABLE, RpcError, ToolError
 from ..execution.executor import Executor
 from ..observability import tracing
-from ..paging.page_arguments import PAGE
 from ..protocol.request import PREFIX, TASKS, RpcRequest
-from ..results.selection import SELECT
 from ..settings import Settings
 from ..store.base import Store, StoreError
 from ..store.vault import Vault
@@ -28,52 +26,66 @@ _ID = re.compile(r"[0-9a-f]{48}")
 
 
 class Tasks:
+    """The Tasks extension's methods, with their store, queue and workers."""
+
     def __init__(
-        self, server: Server, settings: Settings, runner: Executor, vault: Vault, store: Store, targets: tuple[str, ...]
+        self,
+        server: Server,
+        settings: Settings,
+        executor: Executor,
+        vault: Vault,
+        store: Store,
+        targets: tuple[str, ...],
     ) -> None:
         self._settings = settings
-        self._runner = runner
+        self._executor = executor
         self._tools = {tool.name: tool for tool in server.tools if tool.task}
         self._account = account_digest(settings)
-        self._ledger = TaskStore(vault, store)
+        self._tasks = TaskStore(vault, store)
         self._queue = Queue(queue_name(server, targets, settings), store)
-        self.workers = Workers(self._tools, runner, self._ledger, self._queue, settings)
+        self.workers = Workers(self._tools, executor, self._tasks, self._queue, settings)
         self.methods = {"tasks/get": self.get, "tasks/update": self.update, "tasks/cancel": self.cancel}
 
     def work(
         self, tool: Tool, arguments: JsonObject, request: RpcRequest
     ) -> Callable[[CallContext], Awaitable[ToolResult | JsonObject]]:
-        """What a call of a task tool does: start a task, or for a client without the extension, run the tool."""
-        if _declares(request):
-            return partial(self._accept, tool, arguments)
+        """Return the function that serves a call: it creates a task, or runs the tool if the client has no tasks.
+
+        If the tool runs only as a task, such a client gets RpcError or ToolError.
+        """
+        if _client_supports_tasks(request):
+            return partial(self._create, tool, arguments)
         if tool.only_as_task:
-            refusal = _undeclared(tool.name)
+            refusal = _missing_extension_error(tool.name)
             # The 2025 revisions have no code for this.
             raise refusal if request.modern else ToolError(refusal.message)
-        return partial(self._runner.run, tool, arguments)
+        return partial(self._executor.execute, tool, arguments, request.channel.caller)
 
     async def get(self, request: RpcRequest) -> JsonObject:
+        """Handle `tasks/get`: return the task's status."""
         task = await self._find(request)
         if task.status == "working" and task.queue != self._queue.name:
-            # The tools or credentials have changed since. That its caller asks here shows it is this server's still.
-            await self._queue.file(task.ticket)
+            # The tools or credentials have changed. Its caller still asks this server, so move it to this queue.
+            await self._queue.add_pending(task.entry)
         return task.describe()
 
     async def update(self, request: RpcRequest) -> JsonObject:
+        """Handle `tasks/update`: record answers, and enqueue the task once it has them all."""
         task, responses = await self._find(request), request.mapping("inputResponses")
-        if task.answered(responses) is None:
+        if task.answer(responses) is None:
             return {}
-        await self._queue.file(task.ticket)
-        answered = await self._ledger.change(
-            task.id, lambda now: now.answered(responses) if now.turn == task.turn else None
+        await self._queue.add_pending(task.entry)
+        answered = await self._tasks.change(
+            task.id, lambda latest: latest.answer(responses) if latest.round_number == task.round_number else None
         )
         if answered and answered.waiting:
-            await self._offer(answered)
+            await self._enqueue(answered)
         return {}
 
     async def cancel(self, request: RpcRequest) -> JsonObject:
+        """Handle `tasks/cancel`."""
         task = await self._find(request)
-        await self._ledger.change(task.id, Task.cancelled)
+        await self._tasks.change(task.id, Task.cancel)
         self.workers.interrupt(task.id)
         return {}
 
@@ -81,8 +93,10 @@ class Tasks:
         await self.workers.close()
         await self._queue.close()
 
-    async def _accept(self, tool: Tool, arguments: JsonObject, call: CallContext) -> JsonObject:
-        job = await self._runner.prepare(tool, arguments, call)
+    async def _create(self, tool: Tool, arguments: JsonObject, call: CallContext) -> JsonObject:
+        """Validate and confirm a call, then store and enqueue its task."""
+        prepared = await self._executor.validate(tool, arguments, call)
+        await self._executor.confirm(prepared, call)
         if self._queue.exists and await self._queue.length() >= self._settings.task_backlog:
             message = "Too many tasks are waiting (MCP_TASK_BACKLOG), so this one was not taken. Try later."
             raise RpcError(UNAVAILABLE, message, None, {"retry-after": "5"})
@@ -93,50 +107,51 @@ class Tasks:
             caller=call.caller.id,
             queue=self._queue.name,
             account=self._account,
-            epoch=await self._ledger.epoch(),
+            epoch=await self._tasks.epoch(),
             authorized_until=call.caller.expires,
             created=now,
             updated=now,
             ttl=self._settings.task_ttl,
         )
-        arguments = job.arguments | ({SELECT: job.selection} if job.selection else {})
-        arguments |= {PAGE: job.page} if job.page else {}
-        order = TaskInput(arguments, call.caller, call.dialogue.capabilities, dict(tracing.current.get()))
-        await self._ledger.create(task, order)
+        task_input = TaskInput(
+            prepared.all_arguments, call.caller, call.dialogue.capabilities, dict(tracing.current.get())
+        )
+        await self._tasks.create(task, task_input)
         try:
-            await self._queue.file(task.ticket)
+            await self._queue.add_pending(task.entry)
         except StoreError:
-            # The ticket may have got there all the same, and a call that was refused must not run.
-            await self._ledger.change(task.id, Task.cancelled)
+            # The entry may have been added anyway, and a call that was refused must not run.
+            await self._tasks.change(task.id, Task.cancel)
             raise
-        await self._offer(task)
+        await self._enqueue(task)
         return task.describe() | {"resultType": "task"}
 
-    async def _offer(self, task: Task) -> None:
-        await self._queue.offer(task.ticket)
+    async def _enqueue(self, task: Task) -> None:
+        await self._queue.enqueue(task.entry)
         self.workers.start()
-        self.workers.nudge()
+        self.workers.wake()
 
     async def _find(self, request: RpcRequest) -> Task:
-        if not _declares(request):
-            raise _undeclared(request.method)
+        """Load the task that a request names, after checking its caller and scopes. Raises RpcError."""
+        if not _client_supports_tasks(request):
+            raise _missing_extension_error(request.method)
         id, caller = request.text("taskId"), request.channel.caller
-        task = await self._ledger.task(id) if _ID.fullmatch(id) else None
-        # Another caller's task is refused in the same words, which gives away nothing.
+        task = await self._tasks.load(id) if _ID.fullmatch(id) else None
+        # Another caller's task gets the same error, so that its existence is not revealed.
         if task is None or task.caller != caller.id:
             raise RpcError(INVALID_PARAMS, "There is no such task. It may have expired.")
         if tool := self._tools.get(task.tool):
             require_scopes(caller, tool.scopes)
-        await self._ledger.reauthorize(task, caller)
+        await self._tasks.reauthorize(task, caller)
         self.workers.start()
         return task
 
 
-def _declares(request: RpcRequest) -> bool:
+def _client_supports_tasks(request: RpcRequest) -> bool:
     extensions = request.modern and request.meta[PREFIX + "clientCapabilities"].get("extensions")
     return isinstance(extensions, dict) and isinstance(extensions.get(TASKS), dict)
 
 
-def _undeclared(subject: str) -> RpcError:
+def _missing_extension_error(subject: str) -> RpcError:
     message = f"{subject} needs a client that declares the extension {TASKS}."
     return RpcError(MISSING_CAPABILITY, message, {"requiredCapabilities": {"extensions": {TASKS: {}}}})

@@ -1,4 +1,8 @@
-"""Finds the turns that a dead process left: those it took and never began, and those it never ended."""
+"""The task queue, on huey's storage, and the recovery of tasks whose process has died.
+
+An entry is added to a pending set before it is enqueued, and deleted from that set when its round has ended. So an
+entry that is pending but not in the queue is either running or lost, and `Recovery` checks which.
+"""
 
 import asyncio
 import hashlib
@@ -18,21 +22,21 @@ from ..settings import Settings
 from ..store.base import Outage, Store, StoreError
 from ..store.sqlite import SqliteStore
 from ..store.vault import digest
-from .task import Task, TaskStore, id_of, is_spent
+from .task import Task, TaskStore, is_obsolete, task_id_of
 
 T = TypeVar("T")
 
 _TIMEOUT = 3
-_NAME = "tasks_" + "[0-9a-f]" * 24
-"""A glob for the names of queues."""
+_QUEUE_GLOB = "tasks_" + "[0-9a-f]" * 24
+"""A glob that matches the names of all task queues."""
 
 log = logging.getLogger("mcp.tasks")
 
-_Pulse: TypeAlias = tuple[str | None, int]
+_Heartbeat: TypeAlias = tuple[str | None, int]
 
 
 def queue_name(server: Server, targets: Sequence[str], settings: Settings) -> str:
-    """The same only for processes that would run a task alike: same tools, APIs, credentials and caution."""
+    """Derive the queue's name. Processes share it only if their tools, APIs, credentials and MCP_CONFIRM match."""
     tools = [tool.name for tool in server.tools if tool.task]
     identity = digest([server.name, targets, tools, credential_variables(settings), settings.confirm])
     # Slow to compute, since the name can be read in the store and a credential may be a password.
@@ -40,7 +44,7 @@ def queue_name(server: Server, targets: Sequence[str], settings: Settings) -> st
 
 
 class Queue:
-    """Raises StoreError."""
+    """A durable queue of task entries, in SQLite or Valkey. Its methods raise StoreError."""
 
     def __init__(self, name: str, store: Store) -> None:
         self.name = name
@@ -52,39 +56,41 @@ class Queue:
 
     @property
     def exists(self) -> bool:
-        """False while nothing has needed the SQLite file, which looking for work must not create."""
+        """Whether the storage exists. Checking for work must not create the SQLite file."""
         return not isinstance(self._store, SqliteStore) or self._store.path.exists()
 
-    async def file(self, ticket: str) -> None:
-        """From here on the turn will be run, whichever process dies."""
-        await self._run(lambda storage: storage.put_data(ticket, b""))
+    async def add_pending(self, entry: str) -> None:
+        """Add an entry to the pending set, after which its round runs even if this process dies."""
+        await self._run(lambda storage: storage.put_data(entry, b""))
 
-    async def offer(self, ticket: str) -> None:
-        """Enqueue a ticket that is on file. Should that fail, recovery does it later."""
+    async def enqueue(self, entry: str) -> None:
+        """Enqueue a pending entry. A failure is ignored, since recovery enqueues it later."""
         with suppress(StoreError):
-            await self._run(lambda storage: storage.enqueue(ticket.encode()))
+            await self._run(lambda storage: storage.enqueue(entry.encode()))
 
-    async def take(self) -> str | None:
+    async def dequeue(self) -> str | None:
+        """Remove and return the oldest entry, or None if the queue is empty. The entry stays pending."""
         data = await self._run(lambda storage: storage.dequeue())
         return data and str(data, "ascii")
 
-    async def discard(self, ticket: str) -> None:
-        await self._run(lambda storage: storage.delete_data(ticket))
+    async def delete_pending(self, entry: str) -> None:
+        """Delete an entry from the pending set."""
+        await self._run(lambda storage: storage.delete_data(entry))
 
     async def length(self) -> int:
         return await self._run(lambda storage: int(storage.queue_size()))
 
-    async def taken(self) -> set[str]:
-        """The tickets that are on file and not in the queue."""
+    async def dequeued_entries(self) -> set[str]:
+        """Return the entries that are pending but not in the queue."""
 
         def read(storage: BaseStorage) -> set[str]:
-            filed = set(storage.result_items())
-            return filed and filed - {str(data, "ascii") for data in storage.enqueued_items()}
+            pending = set(storage.result_items())
+            return pending and pending - {str(data, "ascii") for data in storage.enqueued_items()}
 
         return await self._run(read)
 
     async def purge_others(self) -> None:
-        """Delete the tickets of expired tasks from the other queues, which may have no process left to do so."""
+        """Delete the entries of expired tasks from other queues, which may have no process left to do so."""
         if isinstance(self._store, SqliteStore):
             await self._run(self._purge_sqlite)
         else:
@@ -92,26 +98,26 @@ class Queue:
 
     def _purge_sqlite(self, storage: BaseStorage) -> None:
         live = "SELECT substr(key, 6) FROM entries WHERE key GLOB 'task:*' AND expires > ?"
-        for table, ticket in (("kv", "key"), ("task", "CAST(data AS TEXT)")):
-            id = f"substr({ticket}, 1, instr({ticket}, ':') - 1)"
+        for table, entry in (("kv", "key"), ("task", "CAST(data AS TEXT)")):
+            id = f"substr({entry}, 1, instr({entry}, ':') - 1)"
             expired = f"FROM {table} WHERE queue GLOB ? AND queue != ? AND {id} NOT IN ({live})"
-            values = (_NAME, self.name, time.time())
+            values = (_QUEUE_GLOB, self.name, time.time())
             # Deleting takes the write lock, which is seldom needed.
             if storage.sql(f"SELECT 1 {expired} LIMIT 1", values, results=True):
                 storage.sql(f"DELETE {expired}", values, commit=True)
 
     async def _purge_valkey(self) -> None:
-        tickets: dict[str, set[str]] = {}
-        for key in await self._scan(f"huey.*.{_NAME}"):
-            if (name := key.rpartition(".")[2]) != self.name and name not in tickets:
-                tickets[name] = await self._run(partial(_valkey_tickets, name))
-        if not tickets:
+        entries: dict[str, set[str]] = {}
+        for key in await self._scan(f"huey.*.{_QUEUE_GLOB}"):
+            if (name := key.rpartition(".")[2]) != self.name and name not in entries:
+                entries[name] = await self._run(partial(_valkey_entries, name))
+        if not entries:
             return
-        # A queue's name does not tell which server it is of. A task is stored before its ticket, so none is missed.
+        # A queue's name does not identify its server. A task is stored before its entry, so none is missed.
         live = {key.rpartition(":")[2] for key in await self._scan("mcp:*:task:*")}
-        for name, held in tickets.items():
-            if expired := {ticket for ticket in held if id_of(ticket) not in live}:
-                await self._run(partial(_delete_valkey_tickets, name, expired))
+        for name, queued in entries.items():
+            if expired := {entry for entry in queued if task_id_of(entry) not in live}:
+                await self._run(partial(_delete_valkey_entries, name, expired))
 
     async def _scan(self, pattern: str) -> list[str]:
         """List the Valkey keys that match, a page at a time so that other work on the queue can go between."""
@@ -160,65 +166,74 @@ def _scan_page(cursor: int, pattern: str, storage: BaseStorage) -> Any:
     return storage.conn.scan(cursor, match=pattern, count=1000)
 
 
-def _valkey_tickets(name: str, storage: BaseStorage) -> set[str]:
+def _valkey_entries(name: str, storage: BaseStorage) -> set[str]:
     queue = RedisStorage(name, connection_pool=storage.pool)
     return set(queue.result_items()) | {str(data, "ascii") for data in queue.enqueued_items()}
 
 
-def _delete_valkey_tickets(name: str, tickets: set[str], storage: BaseStorage) -> None:
+def _delete_valkey_entries(name: str, entries: set[str], storage: BaseStorage) -> None:
     queue, commands = RedisStorage(name, connection_pool=storage.pool), storage.conn.pipeline(transaction=False)
-    commands.hdel(queue.result_key, *tickets)
-    # The oldest tickets are at the tail, where a negative count starts.
+    commands.hdel(queue.result_key, *entries)
+    # The oldest entries are at the tail, where a negative count starts.
     for data in queue.enqueued_items():
-        if str(data, "ascii") in tickets:
+        if str(data, "ascii") in entries:
             commands.lrem(queue.queue_key, -1, data)
     commands.execute()
 
 
 class Recovery:
-    """A run counts as dead once this process has seen its pulse stand still, so no two clocks are compared."""
+    """The recovery of entries that were dequeued by a process that then died.
 
-    def __init__(self, ledger: TaskStore, queue: Queue, lease: float) -> None:
-        self._ledger = ledger
+    A run counts as dead once this process has seen no change in its heartbeat for one lease, so the clocks of different
+    machines are never compared.
+    """
+
+    def __init__(self, tasks: TaskStore, queue: Queue, lease: float) -> None:
+        self._tasks = tasks
         self._queue = queue
         self._lease = lease
-        self._first_seen: dict[_Pulse, float] = {}
+        self._first_seen: dict[_Heartbeat, float] = {}
 
     async def sweep(self) -> None:
-        # No pulse can move while the store is down, so a sweep that fails forgets what was seen before it.
+        """Enqueue again the entries that no run has claimed, and fail or release the tasks of dead runs."""
+        # No heartbeat can advance while the store is down, so a failed sweep discards the earlier observations.
         before, self._first_seen, seen = self._first_seen, {}, {}
-        for ticket in await self._queue.taken():
-            if (task := await current(ticket, self._ledger, self._queue)) is None:
+        for entry in await self._queue.dequeued_entries():
+            if (task := await load_current_task(entry, self._tasks, self._queue)) is None:
                 continue
             if task.worker:
-                since = seen[_pulse(task)] = before.get(_pulse(task), time.monotonic())
+                since = seen[_heartbeat(task)] = before.get(_heartbeat(task), time.monotonic())
                 if time.monotonic() - since >= self._lease:
-                    await self._bury(task)
+                    await self._recover(task)
             elif task.waiting:
-                await self._queue.offer(ticket)
+                await self._queue.enqueue(entry)
         self._first_seen = seen
 
-    async def _bury(self, dead: Task) -> None:
-        task = await self._ledger.change(dead.id, lambda task: task.cut_off() if _pulse(task) == _pulse(dead) else None)
+    async def _recover(self, dead: Task) -> None:
+        task = await self._tasks.change(
+            dead.id, lambda task: task.abandon() if _heartbeat(task) == _heartbeat(dead) else None
+        )
         if task:
-            log.warning("A task of %s lost its process, and %s", task.tool, "goes on" if task.waiting else "failed")
-            await hand_on(dead.ticket, task, self._queue)
+            log.warning(
+                "A task of %s lost its process, and %s", task.tool, "was requeued" if task.waiting else "failed"
+            )
+            await requeue_or_delete(dead.entry, task, self._queue)
 
 
-async def current(ticket: str, ledger: TaskStore, queue: Queue) -> Task | None:
-    """The task, if this ticket is for its present turn. A ticket of no further use is taken off file."""
-    task = await ledger.task(id_of(ticket))
-    # What this process cannot open may be for one that has a newer key.
-    if is_spent(ticket, task) if task else not await ledger.holds(id_of(ticket)):
-        await queue.discard(ticket)
+async def load_current_task(entry: str, tasks: TaskStore, queue: Queue) -> Task | None:
+    """Load an entry's task if the entry is for its current round. An obsolete entry is deleted."""
+    task = await tasks.load(task_id_of(entry))
+    # A task that this process cannot decrypt may belong to one with a newer key.
+    if is_obsolete(entry, task) if task else not await tasks.exists(task_id_of(entry)):
+        await queue.delete_pending(entry)
         return None
-    return task if task and task.ticket == ticket else None
+    return task if task and task.entry == entry else None
 
 
-async def hand_on(ticket: str, task: Task, queue: Queue) -> None:
-    """After a run: back into the queue if the turn is to go on elsewhere, else off file."""
-    await (queue.offer(ticket) if task.waiting else queue.discard(ticket))
+async def requeue_or_delete(entry: str, task: Task, queue: Queue) -> None:
+    """Enqueue an entry again if another run must continue its round, and otherwise delete it."""
+    await (queue.enqueue(entry) if task.waiting else queue.delete_pending(entry))
 
 
-def _pulse(task: Task) -> _Pulse:
-    return task.worker, task.pulse
+def _heartbeat(task: Task) -> _Heartbeat:
+    return task.worker, task.heartbeat

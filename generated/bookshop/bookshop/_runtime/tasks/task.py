@@ -1,4 +1,8 @@
-"""Tasks in the store: sealed, and changed only by compare-and-set, so that any process may try any transition."""
+"""A task's stored record, its state transitions, and the store that holds it.
+
+Records are encrypted and changed only by compare-and-set, so any process may attempt any transition. A task runs in
+rounds: each ends with a result, an error or questions, and the answers start the next.
+"""
 
 import time
 from collections.abc import Callable
@@ -23,7 +27,7 @@ from ..upstream.messages import UpstreamRequest
 
 Status: TypeAlias = Literal["working", "input_required", "completed", "failed", "cancelled"]
 Outcome: TypeAlias = ToolResult | RpcError | Record
-"""How a turn ends: with a result, a protocol error, or questions."""
+"""The outcome of a round: a result, a protocol error, or a record with questions."""
 
 POLL_INTERVAL_MS = 500
 
@@ -33,7 +37,7 @@ T = TypeVar("T")
 
 
 class TaskInput(Struct, frozen=True):
-    """What was asked for. It never changes and may be large, so it is stored apart from the task."""
+    """The call that a task runs. It may be large and seldom changes, so it is stored apart from the task."""
 
     arguments: JsonObject
     caller: Caller
@@ -42,6 +46,11 @@ class TaskInput(Struct, frozen=True):
 
 
 class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The state of a task. The encoded field names are part of the store's format.
+
+    Each transition returns a new Task, or None if it does not apply to the current state.
+    """
+
     id: str
     tool: str
     caller: str
@@ -49,30 +58,30 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     account: str = ""
     """The account under which its questions were answered and its calls made. Empty in a task stored by 0.1.0."""
     epoch: str = ""
-    """The store's, when the task was made."""
+    """The store's epoch when the task was created."""
     authorized_until: float | None = None
-    """When the token in its order expires."""
+    """The expiry time of the caller's token in the task's input."""
     created: float
     updated: float
     ttl: float
     status: Status = "working"
     message: str = ""
-    turn: int = 0
-    """How often it has stopped to ask."""
+    round_number: int = msgspec.field(default=0, name="turn")
+    """The number of the current round, which is how often the task has stopped to ask."""
     worker: str | None = None
-    """Names the one run that may end this turn."""
-    pulse: int = 0
-    """Rises for as long as that run lives."""
+    """The id of the run that has claimed this round. Only that run may end it."""
+    heartbeat: int = msgspec.field(default=0, name="pulse")
+    """A counter that the run increments for as long as it is alive."""
     record: Record | None = None
-    """Present between turns."""
+    """The questions, answers and steps so far. Set only between rounds."""
     poll: UpstreamRequest | None = None
-    """How to ask after the API's job, once the API has accepted it."""
+    """The status request for the API's job, once the API has accepted the job."""
     outcome: Raw = Raw(b"null")
 
     @property
-    def ticket(self) -> str:
-        """What stands in the queue for the coming turn."""
-        return f"{self.id}:{self.turn}"
+    def entry(self) -> str:
+        """The queue entry for the current round: the task's id and the round's number."""
+        return f"{self.id}:{self.round_number}"
 
     @property
     def ended(self) -> bool:
@@ -80,9 +89,11 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def waiting(self) -> bool:
+        """Whether the task is waiting for a worker."""
         return self.status == "working" and self.worker is None
 
     def describe(self) -> JsonObject:
+        """Return the task as `tasks/get` reports it."""
         view = {
             "taskId": self.id,
             "status": self.status,
@@ -98,46 +109,55 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
         }
         return view | without_empty(statusMessage=self.message) | details.get(self.status, {})
 
-    def claimed(self, worker: str) -> Self | None:
+    def claim(self, worker: str) -> Self | None:
+        """Assign a waiting task to a run."""
         return replace(self, worker=worker, record=None) if self.waiting else None
 
-    def renewed(self, message: str, poll: UpstreamRequest | None) -> Self:
+    def renew(self, message: str, poll: UpstreamRequest | None) -> Self:
+        """Advance the heartbeat, and save the progress message and the status request."""
         updated = self.updated if message == self.message else time.time()
-        return replace(self, pulse=self.pulse + 1, message=message, poll=poll, updated=updated)
+        return replace(self, heartbeat=self.heartbeat + 1, message=message, poll=poll, updated=updated)
 
-    def settled(self, outcome: Outcome) -> Self:
+    def end_round(self, outcome: Outcome) -> Self:
+        """End the current round with its outcome."""
         if isinstance(outcome, Record):
-            return replace(self._moved("input_required"), record=outcome, turn=self.turn + 1)
+            return replace(self._with_status("input_required"), record=outcome, round_number=self.round_number + 1)
         if isinstance(outcome, RpcError):
-            return replace(self._moved("failed", outcome.message), outcome=Raw(encode(outcome.as_json())))
+            return replace(self._with_status("failed", outcome.message), outcome=Raw(encode(outcome.as_json())))
         result = replace(outcome, result_type="complete")
-        return replace(self._moved("completed"), outcome=Raw(encode(result)))
+        return replace(self._with_status("completed"), outcome=Raw(encode(result)))
 
-    def cut_off(self) -> Self:
-        """Its run is gone. Polling only reads, so another may go on with that; nothing else is run again."""
+    def abandon(self) -> Self:
+        """Handle the loss of the task's run: release the task if it is only polling, and otherwise fail it."""
         if self.poll:
             return replace(self, worker=None)
         message = f"The server stopped while this task was running, and it was not run again. {PARTLY_DONE}"
-        return self.settled(RpcError(INTERNAL_ERROR, message))
+        return self.end_round(RpcError(INTERNAL_ERROR, message))
 
-    def in_doubt(self) -> Self:
-        """The store may have forgotten that this turn was run."""
+    def fail_after_data_loss(self) -> Self:
+        """Fail the task because the store may have lost the record that this round already ran."""
         message = f"The server's store may have lost changes in a restart, so this task did not go on. {PARTLY_DONE}"
-        return self.settled(RpcError(INTERNAL_ERROR, message))
+        return self.end_round(RpcError(INTERNAL_ERROR, message))
 
-    def cancelled(self) -> Self | None:
+    def cancel(self) -> Self | None:
+        """Cancel the task, with a message that says whether work may have been done."""
         if self.ended:
             return None
         if self.poll:
-            return self._moved(
+            return self._with_status(
                 "cancelled", "Cancelled. The job that the API accepted is no longer watched, and goes on."
             )
         if self.worker:
-            return self._moved("cancelled", f"Cancelled. {PARTLY_DONE}")
-        return self._moved("cancelled", f"Cancelled.{self._caution}" if self.turn else "Cancelled before it began.")
+            return self._with_status("cancelled", f"Cancelled. {PARTLY_DONE}")
+        return self._with_status(
+            "cancelled", f"Cancelled.{self._warning}" if self.round_number else "Cancelled before it began."
+        )
 
-    def answered(self, responses: JsonObject) -> Self | None:
-        """An answer is kept for good, so its key is never put again. Keys that are not out are ignored."""
+    def answer(self, responses: JsonObject) -> Self | None:
+        """Record responses to the open questions, and resume the task once all are answered.
+
+        Responses under other keys are ignored, so an answer cannot be changed. Raises RpcError for an invalid one.
+        """
         if self.status != "input_required" or (record := self.record) is None:
             return None
         if not (given := {key: responses[key] for key in record.asked if key in responses}):
@@ -147,26 +167,30 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 raise RpcError(INVALID_PARAMS, f'inputResponses["{key}"] does not answer its request.')
         # Only a confirmation shortens the usual wait. Other questions last as long as the task.
         if record.seconds < min(ANSWER_SECONDS, time.time() - self.updated):
-            return self.settled(error_result(f"The confirmation expired, and the call did not go on.{self._caution}"))
+            return self.end_round(error_result(f"The confirmation expired, and the call did not go on.{self._warning}"))
         asked = {key: question for key, question in record.asked.items() if key not in given}
         record = replace(record, answers=record.answers | given, asked=asked)
-        return replace(self if asked else self._moved("working"), record=record)
+        return replace(self if asked else self._with_status("working"), record=record)
 
     @property
-    def _caution(self) -> str:
-        return self.record.caution if self.record else ""
+    def _warning(self) -> str:
+        return self.record.warning if self.record else ""
 
-    def _moved(self, status: Status, message: str = "") -> Self:
+    def _with_status(self, status: Status, message: str = "") -> Self:
         return replace(self, status=status, message=message, updated=time.time(), worker=None, record=None, poll=None)
 
 
-def id_of(ticket: str) -> str:
-    return ticket.partition(":")[0]
+def task_id_of(entry: str) -> str:
+    """Return the id of the task that a queue entry refers to."""
+    return entry.partition(":")[0]
 
 
-def is_spent(ticket: str, task: Task) -> bool:
-    """A ticket for a turn still to come is not: it is filed before the answer that starts that turn is stored."""
-    return task.ended or int(ticket.partition(":")[2]) < task.turn
+def is_obsolete(entry: str, task: Task) -> bool:
+    """Return whether a queue entry is for a round that has ended.
+
+    An entry for a future round is kept, since it is added before the answer that starts that round is stored.
+    """
+    return task.ended or int(entry.partition(":")[2]) < task.round_number
 
 
 def _timestamp(seconds: float) -> str:
@@ -177,55 +201,62 @@ Transition: TypeAlias = Callable[[Task], Task | None]
 
 
 class TaskStore:
+    """The encrypted tasks and their inputs in the store."""
+
     def __init__(self, vault: Vault, store: Store) -> None:
         self._vault = vault
         self._store = store
 
-    async def create(self, task: Task, order: TaskInput) -> None:
-        for key, value in ((f"order:{task.id}", order), (f"task:{task.id}", task)):
-            await self._store.put(key, await self._seal(key, value), task.ttl)
+    async def create(self, task: Task, task_input: TaskInput) -> None:
+        for key, value in ((f"order:{task.id}", task_input), (f"task:{task.id}", task)):
+            await self._store.put(key, await self._encrypt(key, value), task.ttl)
 
-    async def task(self, id: str) -> Task | None:
-        """None if it has expired, or was sealed by another server or with a key that this one lacks."""
-        return await self._open(key := f"task:{id}", await self._store.get(key), Task)
+    async def load(self, id: str) -> Task | None:
+        """Load a task. Returns None if it has expired, or this server lacks the key to decrypt it."""
+        return await self._decrypt(key := f"task:{id}", await self._store.get(key), Task)
 
-    async def order(self, id: str) -> TaskInput | None:
-        return await self._open(key := f"order:{id}", await self._store.get(key), TaskInput)
+    async def load_input(self, id: str) -> TaskInput | None:
+        """Load a task's input. Returns None if it has expired, was erased or cannot be decrypted."""
+        return await self._decrypt(key := f"order:{id}", await self._store.get(key), TaskInput)
 
     async def epoch(self) -> str:
         return await self._store.epoch()
 
     async def reauthorize(self, task: Task, caller: Caller) -> None:
-        """A task may outlast the token that it was made with, so it takes over each later one that its caller shows."""
+        """Replace the caller's token in a task's input with a newer one, since a task may outlive a token."""
         if task.ended or not caller.upstream or (caller.expires or 0) <= (task.authorized_until or 0):
             return
-        sealed = await self._store.get(key := f"order:{task.id}")
-        if not (sealed and (order := await self._open(key, sealed, TaskInput))):
+        encrypted = await self._store.get(key := f"order:{task.id}")
+        if not (encrypted and (task_input := await self._decrypt(key, encrypted, TaskInput))):
             return
-        if await self._store.replace(key, sealed, await self._seal(key, replace(order, caller=caller))):
-            await self.change(task.id, lambda now: replace(now, authorized_until=caller.expires))
+        if await self._store.replace(key, encrypted, await self._encrypt(key, replace(task_input, caller=caller))):
+            await self.change(task.id, lambda latest: replace(latest, authorized_until=caller.expires))
 
-    async def holds(self, id: str) -> bool:
+    async def exists(self, id: str) -> bool:
+        """Return whether a task is stored, even if this server cannot decrypt it."""
         return await self._store.get(f"task:{id}") is not None
 
     async def change(self, id: str, transition: Transition) -> Task | None:
-        """The task after `transition`, or None where it is gone or the transition does not apply."""
+        """Apply a transition atomically, and return the new task.
+
+        Returns None if the task is gone or the transition does not apply.
+        """
         key = f"task:{id}"
         while True:
-            sealed = await self._store.get(key)
-            if not (sealed and (task := await self._open(key, sealed, Task)) and (task := transition(task))):
+            encrypted = await self._store.get(key)
+            if not (encrypted and (task := await self._decrypt(key, encrypted, Task)) and (task := transition(task))):
                 return None
-            if await self._store.replace(key, sealed, await self._seal(key, task)):
+            if await self._store.replace(key, encrypted, await self._encrypt(key, task)):
                 break
         if task.ended:
-            # The order may hold the caller's credential. Failing this, it expires with the task.
+            # The input may hold the caller's credential. If erasing it fails, it expires with the task.
             with suppress(StoreError):
                 await self._store.swap(f"order:{id}", b"")
         return task
 
-    async def _seal(self, key: str, value: Task | TaskInput) -> bytes:
+    async def _encrypt(self, key: str, value: Task | TaskInput) -> bytes:
         return await self._vault.encrypt(encode(value), key)
 
-    async def _open(self, key: str, sealed: bytes | None, kind: type[T]) -> T | None:
-        data = sealed and await self._vault.decrypt(sealed, key)
+    async def _decrypt(self, key: str, encrypted: bytes | None, kind: type[T]) -> T | None:
+        data = encrypted and await self._vault.decrypt(encrypted, key)
         return msgspec.json.Decoder(kind, float_hook=decode).decode(data) if data else None

@@ -18,7 +18,7 @@ from ..content import error_result
 from ..declarations import JsonObject, Tool
 from ..elicitation import questions
 from ..elicitation.confirmation import abridge
-from ..elicitation.dialogue import ANSWER_SECONDS, CallContext, Dialogue, Record, naming_writes
+from ..elicitation.dialogue import ANSWER_SECONDS, CallContext, Dialogue, Record, report_writes_on_error
 from ..elicitation.request_state import account_digest
 from ..errors import INTERNAL_ERROR, RpcError, ToolError, internal_error
 from ..execution.executor import Executor, PreparedCall
@@ -29,18 +29,18 @@ from ..settings import Settings
 from ..store.base import StoreError
 from ..store.vault import digest
 from ..upstream.messages import UpstreamRequest
-from .queue import Queue, Recovery, current, hand_on
+from .queue import Queue, Recovery, load_current_task, requeue_or_delete
 from .task import PARTLY_DONE, Outcome, Task, TaskInput, TaskStore, Transition
 
 T = TypeVar("T")
 log = logging.getLogger("mcp.tasks")
 
-_LOOK_SECONDS = 0.25
-_LOOK_SECONDS_WHILE_POLLING = 1
+_CHECK_SECONDS = 0.25
+_CHECK_SECONDS_WHILE_POLLING = 1
 _MAX_MESSAGE = 1000
 
 MAX_POLLING = 1000
-"""Runs that only wait for an API's job do not count against MCP_TASK_CONCURRENCY, but against this."""
+"""The limit on runs that only poll an API's job. They do not count against MCP_TASK_CONCURRENCY."""
 
 _IDLE_SECONDS = 0.5
 _LAST_WRITE_SECONDS = 2
@@ -48,74 +48,80 @@ _SWEEPS_PER_PURGE = 8
 
 
 class TaskRun:
+    """One round of a task in this process: it claims the task, runs the tool and stores the outcome."""
+
     def __init__(
-        self, task: Task, ledger: TaskStore, account: str, lease: float, on_polling: Callable[[], None]
+        self, task: Task, tasks: TaskStore, account: str, lease: float, on_polling: Callable[[], None]
     ) -> None:
         self.task = task
         self.poll = task.poll
-        self._ledger = ledger
+        self._tasks = tasks
         self._account = account
         self._task_account = task.account
         self._on_polling = on_polling
-        self._name = secrets.token_hex(8)
+        self._id = secrets.token_hex(8)
         self._message = task.message
-        self._standings: dict[str, UpstreamAuth] = {}
-        """The caller's at each API, which the work reads anew for every request."""
+        self._upstream_auth: dict[str, UpstreamAuth] = {}
+        """The caller's authentication by API. Each request reads it anew, so a newer token takes effect."""
         self._authorized_until = task.authorized_until
         self._renew_every = lease / 4
-        self._renewed = time.monotonic()
+        self._renewed_at = time.monotonic()
         self._stopped = asyncio.get_running_loop().create_future()
 
     def stop(self) -> None:
+        """Make `run_round` cancel the tool and return."""
         if not self._stopped.done():
             self._stopped.set_result(None)
 
-    async def take_turn(self, runner: Executor, tool: Tool | None) -> Task | None:
-        """The task as this run left it. None where it was another's to run, or was cancelled or expired meanwhile."""
-        order = await self._ledger.order(self.task.id)
-        if not await self._patiently(partial(self._ledger.change, self.task.id, self._claim)):
+    async def run_round(self, executor: Executor, tool: Tool | None) -> Task | None:
+        """Run the round, and return the task's new state.
+
+        Returns None if another run claimed the task, or it was cancelled or expired meanwhile.
+        """
+        task_input = await self._tasks.load_input(self.task.id)
+        if not await self._retry(partial(self._tasks.change, self.task.id, self._claim)):
             return None
-        # Read after the claim, so that no restart can come between the two unseen. Polling is safe to repeat.
-        if not self.poll and await self._patiently(self._ledger.epoch) != self.task.epoch:
-            return await self._conclude(Task.in_doubt)
-        if tool is None or order is None:
-            lacking = "tool" if tool is None else "arguments"
-            lost = RpcError(INTERNAL_ERROR, f"The server no longer has this task's {lacking}, so it did not go on.")
-            return await self._conclude(lambda task: task.settled(lost))
-        with tracing.use_trace_context(order.trace):
-            work = asyncio.create_task(self._perform(runner, tool, order))
+        # Read after the claim, so that a restart of the store between the two is detected. Polling is safe to repeat.
+        if not self.poll and await self._retry(self._tasks.epoch) != self.task.epoch:
+            return await self._finish(Task.fail_after_data_loss)
+        if tool is None or task_input is None:
+            missing = "tool" if tool is None else "arguments"
+            lost = RpcError(INTERNAL_ERROR, f"The server no longer has this task's {missing}, so it did not go on.")
+            return await self._finish(lambda task: task.end_round(lost))
+        with tracing.use_trace_context(task_input.trace):
+            work = asyncio.create_task(self._execute(executor, tool, task_input))
         try:
             while not work.done() and not self._stopped.done() and await self._watch(work):
                 pass
         finally:
             work.cancel()
         if work.done() and not work.cancelled():
-            return await self._conclude(lambda task: replace(task.settled(work.result()), account=self._task_account))
-        return await self._conclude(lambda task: task.renewed(self._message, self.poll).cut_off())
+            return await self._finish(lambda task: replace(task.end_round(work.result()), account=self._task_account))
+        return await self._finish(lambda task: task.renew(self._message, self.poll).abandon())
 
     def _claim(self, task: Task) -> Task | None:
-        # Another run may have had this very turn, and have handed on its polling, since the task was read.
+        # Another run may have run this round and requeued it for polling since the task was read.
         self.poll = task.poll
-        if task.worker == self._name:
-            # The store took an earlier attempt, and its reply was lost.
+        if task.worker == self._id:
+            # An earlier attempt succeeded in the store, but its reply was lost.
             return task
-        return task.claimed(self._name) if task.turn == self.task.turn else None
+        return task.claim(self._id) if task.round_number == self.task.round_number else None
 
-    async def _perform(self, runner: Executor, tool: Tool, order: TaskInput) -> Outcome:
+    async def _execute(self, executor: Executor, tool: Tool, task_input: TaskInput) -> Outcome:
         record = self.task.record or Record()
-        self._standings.update(order.caller.upstream or {})
-        caller = replace(order.caller, upstream=self._standings)
+        self._upstream_auth.update(task_input.caller.upstream or {})
+        caller = replace(task_input.caller, upstream=self._upstream_auth)
         try:
-            with naming_writes(record):
-                job = await runner.check(tool, order.arguments)
-                if question := await self._account_question(runner, job, order, record):
+            with report_writes_on_error(record):
+                prepared = await executor.validate(tool, task_input.arguments)
+                if question := await self._account_question(executor, prepared, task_input, record):
                     return replace(record, asked=question, seconds=ANSWER_SECONDS)
             self._task_account = self._account
-            dialogue = Dialogue(record, order.capabilities, {})
-            call = CallContext(caller, dialogue, self._report, poll=self.poll, keep_poll=self._keep_poll)
-            outcome = await dialogue.run(partial(runner.perform, job, call)) or record
-            # What cannot be stored must fail here, as the task's own fault.
-            with naming_writes(record):
+            dialogue = Dialogue(record, task_input.capabilities, {})
+            call = CallContext(caller, dialogue, self._report, poll=self.poll, save_poll=self._save_poll)
+            outcome = await dialogue.run(partial(executor.run, prepared, caller, call)) or record
+            # An outcome that cannot be encoded must fail here, where it becomes the task's error.
+            with report_writes_on_error(record):
                 encode(outcome)
         except ToolError as error:
             return error_result(without_surrogates(str(error)))
@@ -128,7 +134,7 @@ class TaskRun:
         return outcome
 
     async def _account_question(
-        self, runner: Executor, job: PreparedCall, order: TaskInput, record: Record
+        self, executor: Executor, prepared: PreparedCall, task_input: TaskInput, record: Record
     ) -> JsonObject | None:
         """Return the confirmation needed to go on under other credentials, if any. Raises ToolError.
 
@@ -137,59 +143,64 @@ class TaskRun:
         changed = "The server's credentials for the API have changed since this task began"
         refusal = ToolError(f"{changed}, and the user did not confirm that it should go on.")
         account = digest([self.task.id, self._account])[:16]
-        this_turn, next_turn = (f"confirm-account-{self.task.turn + n}-" for n in (0, 1))
-        answers = {key: answer for key, answer in record.answers.items() if key.startswith(this_turn)}
-        if not all(map(questions.confirmed, answers.values())):
+        this_round, next_round = (f"confirm-account-{self.task.round_number + n}-" for n in (0, 1))
+        answers = {key: answer for key, answer in record.answers.items() if key.startswith(this_round)}
+        if not all(map(questions.is_confirmed, answers.values())):
             raise refusal
-        if self._task_account == self._account or self.poll or this_turn + account in answers:
+        if self._task_account == self._account or self.poll or this_round + account in answers:
             return None
-        request = abridge(await runner.describe(job, order.caller))
+        request = abridge(await executor.describe(prepared, task_input.caller))
         message = f"{changed}, so it may now act on another account. Go on?\n\n{request}"
         question = questions.confirmation(message.rstrip())
-        if questions.missing_capability(question, order.capabilities) is None:
-            return {next_turn + account: question} if self.task.turn or job.tool.confirm else None
-        if self.task.turn:
+        if questions.missing_capability(question, task_input.capabilities) is None:
+            return {next_round + account: question} if self.task.round_number or prepared.tool.confirm else None
+        if self.task.round_number:
             raise refusal
         return None
 
     async def _report(self, done: float, total: float | None, message: str | None) -> None:
         counted = f"{done:.10g}" if total is None else f"{done:.10g} of {total:.10g}"
-        words = without_surrogates((message or "")[:_MAX_MESSAGE])
-        self._message = f"{words} ({counted})" if words and total is not None else words or counted
+        text = without_surrogates((message or "")[:_MAX_MESSAGE])
+        self._message = f"{text} ({counted})" if text and total is not None else text or counted
 
-    async def _keep_poll(self, request: UpstreamRequest) -> None:
+    async def _save_poll(self, request: UpstreamRequest) -> None:
         self.poll = request
         with suppress(StoreError):
             await self._renew()
         self._on_polling()
 
     async def _watch(self, work: asyncio.Task[Outcome]) -> bool:
-        """Wait a moment, and say whether the task is still this run's. With the store down, the work goes on."""
-        pause = min(_LOOK_SECONDS_WHILE_POLLING if self.poll else _LOOK_SECONDS, self._renew_every)
+        """Wait briefly, renew the lease if it is due, and return whether this run still owns the task.
+
+        If the store is down, the work continues.
+        """
+        pause = min(_CHECK_SECONDS_WHILE_POLLING if self.poll else _CHECK_SECONDS, self._renew_every)
         if (await asyncio.wait([work, self._stopped], timeout=pause, return_when=asyncio.FIRST_COMPLETED))[0]:
             return True
         with suppress(StoreError):
-            if self._message != self.task.message or time.monotonic() - self._renewed >= self._renew_every:
+            if self._message != self.task.message or time.monotonic() - self._renewed_at >= self._renew_every:
                 task = await self._renew()
             else:
-                task = await self._ledger.task(self.task.id)
-            if task is None or task.worker != self._name:
+                task = await self._tasks.load(self.task.id)
+            if task is None or task.worker != self._id:
                 return False
-            if task.authorized_until != self._authorized_until and (order := await self._ledger.order(task.id)):
-                self._standings.update(order.caller.upstream or {})
+            if task.authorized_until != self._authorized_until and (
+                task_input := await self._tasks.load_input(task.id)
+            ):
+                self._upstream_auth.update(task_input.caller.upstream or {})
                 self._authorized_until = task.authorized_until
         return True
 
     async def _renew(self) -> Task | None:
-        if task := await self._change(lambda task: task.renewed(self._message, self.poll)):
-            self.task, self._renewed = task, time.monotonic()
+        if task := await self._change(lambda task: task.renew(self._message, self.poll)):
+            self.task, self._renewed_at = task, time.monotonic()
         return task
 
-    async def _conclude(self, transition: Transition) -> Task | None:
-        return await self._patiently(partial(self._change, transition))
+    async def _finish(self, transition: Transition) -> Task | None:
+        return await self._retry(partial(self._change, transition))
 
-    async def _patiently(self, step: Callable[[], Awaitable[T]]) -> T:
-        """No other run can make up for a step of this one, so it waits for the store as long as this process lives."""
+    async def _retry(self, step: Callable[[], Awaitable[T]]) -> T:
+        """Retry a store operation until it succeeds or this run is stopped, since no other run can redo it."""
         while True:
             try:
                 return await step()
@@ -199,57 +210,61 @@ class TaskRun:
                 await asyncio.wait([self._stopped], timeout=min(1, self._renew_every))
 
     async def _change(self, transition: Transition) -> Task | None:
-        return await self._ledger.change(
-            self.task.id, lambda task: transition(task) if task.worker == self._name else None
+        """Apply a transition, if this run still owns the task."""
+        return await self._tasks.change(
+            self.task.id, lambda task: transition(task) if task.worker == self._id else None
         )
 
 
 class Workers:
+    """The worker pool of one process: a loop that consumes the queue, and one that recovers lost tasks."""
+
     def __init__(
-        self, tools: Mapping[str, Tool], runner: Executor, ledger: TaskStore, queue: Queue, settings: Settings
+        self, tools: Mapping[str, Tool], executor: Executor, tasks: TaskStore, queue: Queue, settings: Settings
     ) -> None:
         self._tools = tools
-        self._runner = runner
-        self._ledger = ledger
+        self._executor = executor
+        self._tasks = tasks
         self._queue = queue
         self._settings = settings
         self._account = account_digest(settings)
         self._runs: dict[asyncio.Task[None], TaskRun] = {}
         self._loops: list[asyncio.Task[None]] = []
-        self._wake = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._deadline: float | None = None
 
     def start(self) -> None:
-        """Does nothing while they are at work."""
+        """Start the loops, unless they are running or the pool is shutting down."""
         if self._deadline is None and (not self._loops or self._loops[0].done()):
-            self._wake = asyncio.Event()
+            self._wakeup = asyncio.Event()
             # An empty context, or they would carry that of the request which happened to start them.
             self._loops = [
-                asyncio.create_task(loop, context=contextvars.Context()) for loop in (self._feed(), self._recover())
+                asyncio.create_task(loop, context=contextvars.Context()) for loop in (self._consume(), self._recover())
             ]
 
-    def nudge(self) -> None:
-        """There is work, or room for it. What other processes enqueue is found by looking."""
-        self._wake.set()
+    def wake(self) -> None:
+        """Signal that there is new work or free capacity. Entries from other processes are found by polling."""
+        self._wakeup.set()
 
     def interrupt(self, id: str) -> None:
-        """Spare a run in this process the wait to find that its task was cancelled."""
+        """Stop this process's run of a cancelled task, without waiting for its next check of the store."""
         for run in self._runs.values():
             if run.task.id == id:
                 run.stop()
 
-    def wind_down(self, spent: float = 0) -> None:
-        """Take no more, and hand on the jobs that are only being polled. `spent` is gone of the time to finish."""
-        self._deadline = self._deadline or time.monotonic() + self._settings.drain_timeout - spent
+    def begin_shutdown(self, elapsed: float = 0) -> None:
+        """Stop taking tasks, and requeue those that only poll. `elapsed` seconds of the drain timeout have passed."""
+        self._deadline = self._deadline or time.monotonic() + self._settings.drain_timeout - elapsed
         self._rebalance()
 
     async def close(self) -> None:
-        self.wind_down()
+        """Wait for the runs until the drain timeout, then stop those that remain."""
+        self.begin_shutdown()
         assert self._deadline
         if self._loops:
-            feed, recover = self._loops
-            recover.cancel()
-            await asyncio.wait([feed], timeout=_LAST_WRITE_SECONDS)
+            consumer, recovery = self._loops
+            recovery.cancel()
+            await asyncio.wait([consumer], timeout=_LAST_WRITE_SECONDS)
         if self._runs:
             await asyncio.wait(self._runs, timeout=max(0, self._deadline - time.monotonic()))
         for run in self._runs.values():
@@ -261,66 +276,67 @@ class Workers:
         # An app may be started again, as tests do.
         self._loops, self._deadline = [], None
 
-    async def _feed(self) -> None:
+    async def _consume(self) -> None:
         while self._deadline is None:
-            self._wake.clear()
-            with _survived():
-                if self._has_room() and self._queue.exists and (ticket := await self._queue.take()):
-                    await self._begin(ticket)
+            self._wakeup.clear()
+            with _log_errors():
+                if self._has_capacity() and self._queue.exists and (entry := await self._queue.dequeue()):
+                    await self._start_run(entry)
                     continue
             with suppress(TimeoutError):
                 async with asyncio.timeout(_IDLE_SECONDS):
-                    await self._wake.wait()
+                    await self._wakeup.wait()
 
     async def _recover(self) -> None:
-        recovery = Recovery(self._ledger, self._queue, self._settings.task_lease)
+        recovery = Recovery(self._tasks, self._queue, self._settings.task_lease)
         for sweep in itertools.count():
-            with _survived():
+            with _log_errors():
                 if self._queue.exists:
                     await recovery.sweep()
                     if sweep % _SWEEPS_PER_PURGE == 0:
                         await self._queue.purge_others()
             await asyncio.sleep(self._settings.task_lease / 4)
 
-    def _has_room(self) -> bool:
+    def _has_capacity(self) -> bool:
         polling = sum(run.poll is not None for run in self._runs.values())
         return len(self._runs) - polling < self._settings.task_concurrency and polling < MAX_POLLING
 
-    async def _begin(self, ticket: str) -> None:
-        if (task := await current(ticket, self._ledger, self._queue)) is None or not task.waiting:
+    async def _start_run(self, entry: str) -> None:
+        if (task := await load_current_task(entry, self._tasks, self._queue)) is None or not task.waiting:
             return
         if self._deadline is not None:
-            await self._queue.offer(ticket)
+            await self._queue.enqueue(entry)
             return
         if not task.account and task.queue == self._queue.name:
             task = replace(task, account=self._account)
-        run = TaskRun(task, self._ledger, self._account, self._settings.task_lease, self._rebalance)
-        self._runs[turn := asyncio.create_task(self._see_through(run, ticket))] = run
-        turn.add_done_callback(self._forget)
+        run = TaskRun(task, self._tasks, self._account, self._settings.task_lease, self._rebalance)
+        self._runs[running := asyncio.create_task(self._run_entry(run, entry))] = run
+        running.add_done_callback(self._on_run_done)
 
-    async def _see_through(self, run: TaskRun, ticket: str) -> None:
-        with _survived():
-            if task := await run.take_turn(self._runner, self._tools.get(run.task.tool)):
-                await hand_on(ticket, task, self._queue)
+    async def _run_entry(self, run: TaskRun, entry: str) -> None:
+        with _log_errors():
+            if task := await run.run_round(self._executor, self._tools.get(run.task.tool)):
+                await requeue_or_delete(entry, task, self._queue)
 
-    def _forget(self, turn: asyncio.Task[None]) -> None:
-        del self._runs[turn]
-        self.nudge()
+    def _on_run_done(self, running: asyncio.Task[None]) -> None:
+        del self._runs[running]
+        self.wake()
 
     def _rebalance(self) -> None:
+        """Wake the consumer, and during shutdown stop the runs that only poll."""
         if self._deadline is not None:
             for run in self._runs.values():
                 if run.poll:
                     run.stop()
-        self.nudge()
+        self.wake()
 
 
 @contextmanager
-def _survived() -> Iterator[None]:
-    """Whatever fails, the ticket stays on file for recovery. The store logs its own faults."""
+def _log_errors() -> Iterator[None]:
+    """Log and suppress errors. The entry stays pending for recovery, and the store logs its own failures."""
     try:
         yield
     except StoreError:
         pass
     except Exception:
-        log.exception("The task workers met a fault")
+        log.exception("Unexpected error in the task workers")

@@ -1,1 +1,1 @@
-"""Calls to the API behind the server."""
+"""Requests to the APIs behind the server. `sender.Upstreams.send` is the entry point."""

@@ -1,4 +1,4 @@
-"""A request as a person reads it, in a confirmation or a dry run."""
+"""Formats a request for a person to read, in a confirmation or a dry run."""
 
 import re
 
@@ -7,63 +7,67 @@ from msgspec.structs import replace
 from ..declarations import Json, Operation
 from ..masking import MASK, Secrets, mask_text
 from ..offload import leave_loop
+from ..text import escape_invisible
 from .auth.fields import AuthFields, has_secret_name
-from .base_urls import Url
-from .messages import GeneratedKey, UpstreamRequest
+from .messages import GeneratedKey, UpstreamRequest, Url, merge_headers
 
 _MAX_BODY_ON_LOOP = 1 << 20
 # Letters alone, so that no encoding changes it, and valid base64, so that it can stand for a file.
-_HIDDEN = "McpHiddenFixedValues"
-_VALUE = re.compile(r"(?<==)[^&]{12,}")
+_PLACEHOLDER = "McpHiddenFixedValues"
+_LONG_QUERY_VALUE = re.compile(r"(?<==)[^&]{12,}")
 _BOUNDARY = re.compile(r"; boundary=([0-9a-f]{32})$")
-_INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def display(request: UpstreamRequest, base: Url, masked: AuthFields, secrets: Secrets) -> str:
-    """Format a request, the same for the same arguments: what is made up for each request is left out."""
+    """Format a request with its credentials masked.
+
+    Generated idempotency keys and multipart boundaries are left out, so equal arguments give equal text.
+    """
     if len(request.body or b"") > _MAX_BODY_ON_LOOP:
         leave_loop()
     base = base._replace(
-        path=mask_text(secrets, base.path, strict=True, replacement=MASK), query=_VALUE.sub(MASK, base.query)
+        path=mask_text(secrets, base.path, strict=True, replacement=MASK), query=_LONG_QUERY_VALUE.sub(MASK, base.query)
     )
     lines = [f"{request.method} {base.url(request, masked.query)}"]
-    for name, value in masked.over(request.headers).items():
+    for name, value in merge_headers(request.headers, masked.headers, masked.cookie).items():
         shown = "(a new key)" if isinstance(value, GeneratedKey) else _BOUNDARY.sub("", value)
         lines.append(f"{name}: {shown}")
     if request.body:
-        lines += ("", _body(request.body, request.header("Content-Type") or ""))
-    return mask_text(secrets, "\n".join(lines), replacement=MASK).replace(_HIDDEN, MASK)
+        lines += ("", _format_body(request.body, request.header("Content-Type") or ""))
+    return mask_text(secrets, "\n".join(lines), replacement=MASK).replace(_PLACEHOLDER, MASK)
 
 
-def with_fixed_hidden(operation: Operation) -> Operation:
-    """Replace the values that a manifest fixes, which callers must not see, with what `display` shows as a mask.
+def hide_fixed_values(operation: Operation) -> Operation:
+    """Replace a manifest's fixed values, which callers must not see, with a placeholder that `display` masks.
 
-    Booleans and numbers stay unless they are named as a credential, since `force=true` changes what a yes means.
+    Booleans and numbers stay unless they are named as a credential, since `force=true` changes what a user confirms.
     """
 
-    def hidden(name: str, value: Json) -> Json:
+    def hide(name: str, value: Json) -> Json:
         if isinstance(value, dict):
-            return {key: hidden(key, member) for key, member in value.items()}
+            return {key: hide(key, member) for key, member in value.items()}
         if isinstance(value, list):
-            return [hidden(name, item) for item in value]
-        return _HIDDEN if isinstance(value, str) or has_secret_name(name) else value
+            return [hide(name, item) for item in value]
+        return _PLACEHOLDER if isinstance(value, str) or has_secret_name(name) else value
 
-    return replace(operation, name="", fixed=hidden("", dict(operation.fixed)))
+    return replace(operation, name="", fixed=hide("", dict(operation.fixed)))
 
 
-def _body(body: bytes, media_type: str) -> str:
+def _format_body(body: bytes, media_type: str) -> str:
     if not (boundary := _BOUNDARY.search(media_type)):
-        return _text(body)
+        return _format_bytes(body)
     parts = (
         each.removesuffix(b"\r\n").partition(b"\r\n\r\n") for each in body.split(f"--{boundary[1]}".encode())[1:-1]
     )
-    return "\n\n".join(f"{head.decode().strip()}\n\n{_text(data)}".replace("\r\n", "\n") for head, _, data in parts)
+    return "\n\n".join(
+        f"{head.decode().strip()}\n\n{_format_bytes(data)}".replace("\r\n", "\n") for head, _, data in parts
+    )
 
 
-def _text(data: bytes) -> str:
+def _format_bytes(data: bytes) -> str:
     # Text is always shown, or one odd character would hide what a user is asked to confirm.
     try:
         text = data.decode()
     except UnicodeDecodeError:
         return f"(binary, {len(data):,} B)"
-    return text if text.isprintable() else _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return escape_invisible(text)

@@ -1,15 +1,111 @@
-"""One HTTP exchange with an API, as plain values."""
+"""The request, reply, URL and header types for calls to an API."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from typing import NamedTuple, Self
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from ..masking import Secrets
+from .encoding.styles import quote_path, quote_query
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+class UpstreamRequest(Struct):
+    """A request to an API, without the base URL and credentials, which are added when it is sent.
+
+    It is stored with tasks, so its field names are part of the store's format.
+    """
+
+    method: str
+    path: str
+    """The path. It is percent-encoded, as is `query`."""
+    query: str = ""
+    headers: dict[str, str] = {}
+    body: bytes | None = None
+    rooted: bool = False
+    """Whether `path` is relative to the API's origin, as a link's is, instead of to its base URL."""
+
+    def header(self, name: str) -> str | None:
+        """Return a header's value, ignoring the case of its name."""
+        return next((value for key, value in self.headers.items() if key.lower() == name.lower()), None)
+
+    def set_header(self, name: str, value: str) -> None:
+        """Set a header, replacing one whose name differs only in case."""
+        existing = next((key for key in self.headers if key.lower() == name.lower()), name)
+        self.headers[existing] = value
+
+    def add_query(self, text: str) -> None:
+        self.query = join_queries(self.query, text)
+
+    def add_cookie(self, text: str) -> None:
+        self.headers["Cookie"] = f"{self.headers['Cookie']}; {text}" if "Cookie" in self.headers else text
+
+
+class GeneratedKey(str):
+    """An idempotency key that the server generated for one request."""
+
+
+class Reply(Struct):
+    """An API's response, decompressed and otherwise unchanged."""
+
+    status: int
+    headers: Mapping[str, str]
+    """The headers, with case-insensitive names."""
+    body: bytes
+    url: str
+    """The final URL after redirects, without credentials."""
+    advice: str = ""
+    """A hint for an unsuccessful status, such as the variable to set, or that a write may have been carried out."""
+    secrets: Secrets = ()
+    """The credentials to mask in any part of this reply that goes to a client."""
+
+
+class Url(NamedTuple):
+    """A parsed HTTP URL. `origin` is normalized, so origins can be compared as strings."""
+
+    scheme: str
+    host: str
+    port: int
+    origin: str
+    path: str
+    query: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Parse a URL, dropping its user information and fragment. Raises ValueError if it is not an HTTP URL."""
+        parts = urlsplit(text)
+        if parts.scheme not in _DEFAULT_PORTS or not (host := parts.hostname) or set(host) & set("\\ %"):
+            raise ValueError("an HTTP URL")
+        port = parts.port or _DEFAULT_PORTS[parts.scheme]
+        authority = (f"[{host}]" if ":" in host else host) + (
+            "" if port == _DEFAULT_PORTS[parts.scheme] else f":{port}"
+        )
+        origin = f"{parts.scheme}://{authority}"
+        return cls(parts.scheme, host, port, origin, quote_path(parts.path), quote_query(parts.query))
+
+    @classmethod
+    def base(cls, text: str) -> Self:
+        """Parse a base URL, dropping any trailing slash."""
+        url = cls.parse(text)
+        return url._replace(path=url.path.rstrip("/"))
+
+    def __str__(self) -> str:
+        return self.origin + self.path + (self.query and f"?{self.query}")
+
+    def url(self, request: UpstreamRequest, extra_query: str = "") -> str:
+        """Return the full URL of a request that has this base URL."""
+        if request.rooted:
+            url, query = self.origin + request.path, request.query
+        else:
+            url, query = self.origin + self.path + request.path, join_queries(self.query, request.query)
+        return f"{url}?{join_queries(query, extra_query)}" if query or extra_query else url
 
 
 class Headers(Mapping[str, str]):
-    """Names ignore case, and the values of a repeated header are joined with commas."""
+    """A case-insensitive view of raw response headers. The values of a repeated header are joined with commas."""
 
     __slots__ = ("_head", "_lowered")
 
@@ -20,14 +116,14 @@ class Headers(Mapping[str, str]):
         self._lowered = head.lower()
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self._lowered.find(_label(name)) >= 0
+        return isinstance(name, str) and self._lowered.find(_line_prefix(name)) >= 0
 
     def __getitem__(self, name: str) -> str:
-        label = _label(name)
+        prefix = _line_prefix(name)
         values, end = [], 0
-        while (start := self._lowered.find(label, end)) >= 0:
+        while (start := self._lowered.find(prefix, end)) >= 0:
             end = self._lowered.find(b"\n", start + 1)
-            values.append(self._head[start + len(label) : end].strip())
+            values.append(self._head[start + len(prefix) : end].strip())
         if not values:
             raise KeyError(name)
         return b", ".join(values).decode(errors="replace")
@@ -41,7 +137,7 @@ class Headers(Mapping[str, str]):
 
 
 @lru_cache(256)
-def _label(name: str) -> bytes:
+def _line_prefix(name: str) -> bytes:
     return f"\n{name.lower()}:".encode()
 
 
@@ -49,46 +145,14 @@ def join_queries(first: str, second: str) -> str:
     return f"{first}&{second}" if first and second else first or second
 
 
-class GeneratedKey(str):
-    """An idempotency key that was made up for one request."""
-
-
-class UpstreamRequest(Struct):
-    """Without base URL or credentials, which are added as it is sent."""
-
-    method: str
-    path: str
-    """Percent-encoded, as is `query`."""
-    query: str = ""
-    headers: dict[str, str] = {}
-    body: bytes | None = None
-    rooted: bool = False
-    """`path` starts at the API's origin, as a link's does, and not at its base URL."""
-
-    def header(self, name: str) -> str | None:
-        return next((value for key, value in self.headers.items() if key.lower() == name.lower()), None)
-
-    def set_header(self, name: str, value: str) -> None:
-        spelling = next((key for key in self.headers if key.lower() == name.lower()), name)
-        self.headers[spelling] = value
-
-    def add_query(self, text: str) -> None:
-        self.query = join_queries(self.query, text)
-
-    def add_cookie(self, text: str) -> None:
-        self.headers["Cookie"] = f"{self.headers['Cookie']}; {text}" if "Cookie" in self.headers else text
-
-
-class Reply(Struct):
-    """An API's reply, decompressed and otherwise as it came."""
-
-    status: int
-    headers: Mapping[str, str]
-    """Names ignore case."""
-    body: bytes
-    url: str
-    """What answered, without credentials."""
-    advice: str = ""
-    """What to make of a status that is no success: the variable to set, or that a write may have gone through."""
-    secrets: Secrets = ()
-    """The credentials to mask in whatever of this reply goes to a client."""
+def merge_headers(headers: Mapping[str, str], added: Mapping[str, str], cookie: str = "") -> dict[str, str]:
+    """Add headers, replacing any of the same name. Cookies are joined instead: `cookie`, the added ones, the rest."""
+    merged = {**headers, **added}
+    names = set(map(str.lower, merged))
+    if len(names) < len(merged):
+        merged = dict({name.lower(): (name, value) for name, value in merged.items()}.values())
+    if cookie or "cookie" in names:
+        cookies = [value for name, value in (*added.items(), *headers.items()) if name.lower() == "cookie"]
+        merged = {name: value for name, value in merged.items() if name.lower() != "cookie"}
+        merged["Cookie"] = "; ".join(filter(None, (cookie, *cookies)))
+    return merged

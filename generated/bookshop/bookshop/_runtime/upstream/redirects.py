@@ -1,4 +1,4 @@
-"""Which redirects are followed, and with what."""
+"""Builds the requests that follow redirects and links, and checks cross-origin targets against SSRF."""
 
 import asyncio
 import ipaddress
@@ -8,56 +8,57 @@ from enum import IntEnum
 from urllib.parse import urljoin
 
 from ..declarations import ApiKey
-from .auth.fields import without_keys
-from .base_urls import Url
-from .messages import Reply, UpstreamRequest
+from .auth.fields import strip_api_keys
+from .messages import Reply, UpstreamRequest, Url
 
 STATUSES = frozenset({301, 302, 303, 307, 308})
-MOST_HOPS = 10
+MAX_REDIRECTS = 10
 
 
 class RedirectRefused(Exception):
-    """The text is the reason."""
+    """A redirect that must not be followed. The message is the reason."""
 
 
-class AddressClass(IntEnum):
+class _AddressScope(IntEnum):
+    """The scope of an IP address, from the most public to the least."""
+
     PUBLIC = 0
     PRIVATE = 1
     LOOPBACK = 2
     LINK_LOCAL = 3
 
 
-def target_of(reply: Reply) -> Url:
+def redirect_target(reply: Reply) -> Url:
+    """Return the URL in a reply's Location header. Raises RedirectRefused if there is no valid one."""
     try:
         return Url.parse(urljoin(reply.url, reply.headers["location"]))
     except (KeyError, ValueError):
         raise RedirectRefused("it names no HTTP URL") from None
 
 
-def as_get(request: UpstreamRequest, target: Url, keys: Sequence[ApiKey], dropped: str | None) -> UpstreamRequest:
-    """A GET of `target` on the same API, without the headers that describe a body and without `dropped`."""
+def build_get(request: UpstreamRequest, target: Url, keys: Sequence[ApiKey], dropped: str | None) -> UpstreamRequest:
+    """Build a GET of `target` on the same API, without content headers, preconditions or the `dropped` header."""
     unwanted = ("content-", "if-", "digest", *([dropped.lower()] if dropped else []))
     headers = {name: value for name, value in request.headers.items() if not name.lower().startswith(unwanted)}
-    return UpstreamRequest("GET", target.path, without_keys(target.query, keys), headers, rooted=True)
+    return UpstreamRequest("GET", target.path, strip_api_keys(target.query, keys), headers, rooted=True)
 
 
-def address_class(address: str) -> AddressClass:
-    ip = ipaddress.ip_address(address)
-    ip = getattr(ip, "ipv4_mapped", None) or ip
-    if ip.is_link_local:
-        return AddressClass.LINK_LOCAL
-    if ip.is_loopback or ip.is_unspecified:
-        return AddressClass.LOOPBACK
-    return AddressClass.PUBLIC if ip.is_global else AddressClass.PRIVATE
+async def resolve_and_check(api: Url, target: Url) -> list[str]:
+    """Resolve a cross-origin target, and return the addresses to pin it to, which prevents DNS rebinding.
 
-
-def leads_inward(api: Collection[str], target: Collection[str]) -> bool:
-    """Given IP addresses. A name that only a proxy can resolve has none, and counts as public."""
-    allowed = min(AddressClass.LOOPBACK, min(map(address_class, api), default=AddressClass.PUBLIC))
-    return any(address_class(each) > allowed for each in target)
+    Raises RedirectRefused for a downgrade to HTTP, or for an address that is less public than the API's.
+    """
+    if api.scheme == "https" and target.scheme == "http":
+        raise RedirectRefused("it leaves TLS")
+    api_addresses, addresses = await asyncio.gather(resolve(api), resolve(target))
+    if is_less_public(api_addresses, addresses):
+        raise RedirectRefused("it leads to a loopback, link-local or private address")
+    listed = ",".join(f"[{each}]" if ":" in each else each for each in addresses)
+    return [f"{target.host}:{target.port}:{listed}"] if addresses and ":" not in target.host else []
 
 
 async def resolve(address: Url) -> list[str]:
+    """Return the IP addresses of a URL's host, or an empty list if the lookup fails."""
     # libcurl takes every name under localhost for loopback, without asking DNS.
     host = "localhost" if address.host.rstrip(".").endswith(".localhost") else address.host
     try:
@@ -67,12 +68,20 @@ async def resolve(address: Url) -> list[str]:
     return [str(entry[4][0]) for entry in found]
 
 
-async def resolve_and_check(api: Url, target: Url) -> list[str]:
-    """The addresses to which another origin is pinned, so that DNS cannot change its answer after the check."""
-    if api.scheme == "https" and target.scheme == "http":
-        raise RedirectRefused("it leaves TLS")
-    ours, theirs = await asyncio.gather(resolve(api), resolve(target))
-    if leads_inward(ours, theirs):
-        raise RedirectRefused("it leads to a loopback, link-local or private address")
-    listed = ",".join(f"[{each}]" if ":" in each else each for each in theirs)
-    return [f"{target.host}:{target.port}:{listed}"] if theirs and ":" not in target.host else []
+def is_less_public(api: Collection[str], target: Collection[str]) -> bool:
+    """Tell whether any `target` IP address is link-local, or less public than the `api` addresses.
+
+    A host that only a proxy can resolve has no addresses, and counts as public.
+    """
+    allowed = min(_AddressScope.LOOPBACK, min(map(_address_scope, api), default=_AddressScope.PUBLIC))
+    return any(_address_scope(each) > allowed for each in target)
+
+
+def _address_scope(address: str) -> _AddressScope:
+    ip = ipaddress.ip_address(address)
+    ip = getattr(ip, "ipv4_mapped", None) or ip
+    if ip.is_link_local:
+        return _AddressScope.LINK_LOCAL
+    if ip.is_loopback or ip.is_unspecified:
+        return _AddressScope.LOOPBACK
+    return _AddressScope.PUBLIC if ip.is_global else _AddressScope.PRIVATE

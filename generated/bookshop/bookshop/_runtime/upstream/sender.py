@@ -1,13 +1,18 @@
-"""The APIs behind a server: builds each request and sends it."""
+"""Sends requests to the APIs behind a server, with credentials, retries and redirects.
+
+`Upstreams.send` is the entry point. It runs a `_Call`, whose `_fetch` hands each attempt to the HTTP client.
+"""
+
+from __future__ import annotations
 
 import asyncio
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from email.utils import mktime_tz, parsedate_tz
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 from urllib.parse import urljoin
 
 from msgspec import Struct, structs
@@ -20,133 +25,293 @@ from ..settings import Settings
 from . import redirects
 from .auth.credentials import CallCredentials, Credentials
 from .auth.fields import AuthFields
-from .base_urls import BaseUrls, Url
-from .client import Client, RawReply, TransportError
+from .base_urls import BaseUrls
+from .client import Client, CustomClient, HttpClient, RawReply, TransportError
 from .display import display
 from .encoding.builder import RequestBuilder
-from .messages import Headers, Reply, UpstreamRequest
-from .redirects import as_get
+from .messages import Reply, UpstreamRequest, Url, merge_headers
 
-_BUSY = frozenset({429, 502, 503, 504})
+_DEFAULT_TIMEOUT = 30
+_RETRY_STATUSES = frozenset({429, 502, 503, 504})
 _SIGN_IN_PATH = re.compile(r"/(log-?in|sign[-_]?in|sso|authorize)(\.\w+|/)?$", re.IGNORECASE)
 _FIRST_BACKOFF = 0.1
-_LONGEST_PAUSE = 3
-_UNCERTAIN = "The write may have been carried out. Read the current state to find out before doing anything else."
+_MAX_RETRY_DELAY = 3
+_OUTCOME_UNKNOWN = "The write may have been carried out. Read the current state to find out before doing anything else."
 
-DEFAULT_TIMEOUT = 30
+Send: TypeAlias = Callable[[Operation, UpstreamRequest, Caller], Awaitable[Reply]]
+"""A function that sends an operation's request on behalf of a caller."""
 
 
-class Route(Struct, frozen=True):
-    """All that an operation's calls have in common."""
+class Upstreams:
+    """The client for all of a server's APIs.
+
+    Creating one raises SettingError for an invalid variable. No connection is opened until the first request.
+    """
+
+    def __init__(self, server: Server, settings: Settings, client: HttpClient | None = None) -> None:
+        self._server = server
+        self._settings = settings
+        self._client = Client(settings)
+        self._api_client = CustomClient(client, settings) if client else self._client
+        self._apis = {api.name: self._configure_api(api) for api in server.apis}
+        credentials = [each.credentials for each in self._apis.values()]
+        self._oauth_credentials = [each for each in credentials if each.uses_oauth]
+        self._static_secrets = tuple(secret for each in credentials if not each.uses_oauth for secret in each.secrets())
+        self._endpoints: dict[str, _Endpoint] = {}
+        self.exchange: TokenExchanger | None = None
+        self.targets = tuple(str(each.base_urls.main or "") for each in self._apis.values())
+
+    async def send(self, operation: Operation, request: UpstreamRequest, caller: Caller) -> Reply:
+        """Send a request to the API and return its reply, whatever the status. Raises ToolError if there is none."""
+        if caller.upstream and (auth := caller.upstream.get(api := self._api_name(operation))):
+            reply = await self._send_as_caller(auth, api, self._endpoint(operation), request)
+        else:
+            reply = await _Call(self._endpoint(operation), request, None).run()
+        reply.secrets = (*reply.secrets, *self.secrets(caller))
+        return reply
+
+    async def _send_as_caller(
+        self, auth: UpstreamAuth, api: str, endpoint: _Endpoint, request: UpstreamRequest
+    ) -> Reply:
+        """Send a request with the caller's credential or an exchanged token, never falling back to the server's."""
+        if isinstance(auth, Credential):
+            return await _Call(endpoint, request, auth.text).run()
+        if isinstance(auth, MissingCredential):
+            raise ToolError(f"The API was not called, as {auth.reason}.")
+        # A task may run in another process than the one that accepted it.
+        if not self.exchange:
+            raise ToolError("The API was not called, as this process is not set up to exchange tokens.")
+        reply = await _Call(endpoint, request, await self.exchange.token(api, auth.text)).run()
+        if reply.status == 401:
+            self.exchange.invalidate(api, auth.text)
+        return reply
+
+    def prepare(self, operation: Operation, arguments: JsonObject) -> UpstreamRequest:
+        """Build the request for a call. Raises ToolError for an argument that cannot be sent."""
+        return self.builder(operation).build(arguments)
+
+    def base_url(self, operation: Operation) -> Url:
+        return self._endpoint(operation).base
+
+    def builder(self, operation: Operation) -> RequestBuilder:
+        return self._endpoint(operation).builder
+
+    def request_formatter(self, operation: Operation, caller: Caller = LOCAL) -> Callable[[UpstreamRequest], str]:
+        """Return a function that formats an operation's requests for a person, with credentials masked."""
+        endpoint = self._endpoint(operation)
+        return partial(display, base=endpoint.base, masked=endpoint.auth.mask(), secrets=self.secrets(caller))
+
+    def describe(self, operation: Operation, request: UpstreamRequest) -> str:
+        """Format a request for a person, with the server's credentials masked."""
+        return self.request_formatter(operation)(request)
+
+    def secrets(self, caller: Caller) -> Secrets:
+        """List the credentials that the server holds for any API, and those that it holds for this caller."""
+        secrets = self._static_secrets
+        for credentials in self._oauth_credentials:
+            secrets += credentials.secrets()
+        for api, auth in (caller.upstream or {}).items():
+            if isinstance(auth, Credential):
+                secrets += self._apis[api].credentials.secrets_in(auth.text)
+            elif (
+                isinstance(auth, SubjectToken)
+                and self.exchange
+                and (token := self.exchange.cached_token(api, auth.text))
+            ):
+                secrets += (Secret(token, "Bearer"),)
+        return secrets
+
+    def follow(self, operation: Operation, request: UpstreamRequest, url: str) -> UpstreamRequest:
+        """Build the GET request for a link in the reply to `request`. Raises ToolError if it leaves the origin."""
+        endpoint = self._endpoint(operation)
+        try:
+            target = Url.parse(urljoin(endpoint.base.url(request), url))
+        except ValueError:
+            raise ToolError("The API gave a link that is not an HTTP URL.") from None
+        if target.origin != endpoint.base.origin:
+            raise ToolError(f"The API's link to {target.origin} was not followed, as it leaves {endpoint.base.origin}.")
+        return redirects.build_get(request, target, endpoint.credentials.keys, operation.idempotency_header)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _api_name(self, operation: Operation) -> str:
+        return operation.api or self._server.apis[0].name
+
+    def _configure_api(self, api: Api) -> _ApiConfig:
+        environ = self._settings.environ
+        timeout = self._settings.upstream_timeout or api.timeout or _DEFAULT_TIMEOUT
+        base_urls = BaseUrls(self._server, api, environ)
+        return _ApiConfig(base_urls, Credentials(self._server, api, base_urls, environ, self._client, timeout), timeout)
+
+    def _endpoint(self, operation: Operation) -> _Endpoint:
+        """Return an operation's endpoint, which is cached by the operation's name."""
+        endpoint = self._endpoints.get(operation.name)
+        if endpoint is None or endpoint.operation is not operation:
+            endpoint = self._create_endpoint(operation)
+            if operation.name:
+                self._endpoints[operation.name] = endpoint
+        return endpoint
+
+    def _create_endpoint(self, operation: Operation) -> _Endpoint:
+        base_urls, credentials, timeout = self._apis[self._api_name(operation)]
+        try:
+            base = base_urls.for_operation(operation)
+        except ValueError:
+            raise ToolError(
+                f"The spec gives this tool no usable URL. The operator can set {base_urls.variable}."
+            ) from None
+        builder = RequestBuilder(operation, credentials.keys, self._server.definitions)
+        auth, retries = credentials.for_server(operation), self._settings.upstream_retries
+        return _Endpoint(operation, builder, base, credentials, auth, self._api_client, self._client, timeout, retries)
+
+
+class TokenExchanger(Protocol):
+    """A token exchange client (RFC 8693), which trades a caller's `subject` token for an API's access token."""
+
+    async def token(self, api: str, subject: str) -> str: ...
+
+    def cached_token(self, api: str, subject: str) -> str | None: ...
+
+    def invalidate(self, api: str, subject: str) -> None: ...
+
+
+class _ApiConfig(NamedTuple):
+    """The base URLs, credentials and timeout of one API."""
+
+    base_urls: BaseUrls
+    credentials: Credentials
+    timeout: float
+
+
+class _Endpoint(Struct, frozen=True):
+    """Everything needed to call one operation, computed once."""
 
     operation: Operation
     builder: RequestBuilder
     base: Url
     credentials: Credentials
-    access: CallCredentials
-    client: Client
+    auth: CallCredentials
+    client: Client | CustomClient
+    cross_origin_client: Client
     timeout: float
     retries: int
 
 
-class UpstreamCall:
-    __slots__ = ("_access", "_deadline", "_own", "_request", "_retries", "_route", "_sent")
+class _Call:
+    """One request with its retries, token renewal and redirects, under a single deadline."""
 
-    def __init__(self, route: Route, request: UpstreamRequest, credential: str | None) -> None:
-        self._route = route
+    __slots__ = ("_auth", "_caller_secrets", "_deadline", "_endpoint", "_request", "_retries", "_sent")
+
+    def __init__(self, endpoint: _Endpoint, request: UpstreamRequest, credential: str | None) -> None:
+        self._endpoint = endpoint
         self._request = request
-        self._access = route.access if credential is None else route.credentials.of_caller(route.operation, credential)
-        self._own = () if credential is None else self._access.fixed.secrets
-        self._deadline = time.monotonic() + route.timeout
+        self._auth = (
+            endpoint.auth if credential is None else endpoint.credentials.for_caller(endpoint.operation, credential)
+        )
+        self._caller_secrets = () if credential is None else self._auth.static.secrets
+        self._deadline = time.monotonic() + endpoint.timeout
         self._retries = 0
         self._sent = False
 
     async def run(self) -> Reply:
-        access, renewed = self._access, False
+        """Send the request until a reply is final. Raises ToolError if none arrives."""
+        auth, renewed = self._auth, False
         while True:
             try:
-                proof = await self._renewable_proof() if access.tokens else access.fixed
-                reply = await self._exchange(self._request, proof)
+                fields = await self._fetch_auth_fields() if auth.token_sources else auth.static
+                reply = await self._fetch(self._request, fields)
                 if reply.status < 300:
                     return reply
                 if reply.status in redirects.STATUSES:
-                    reply = await self._redirected(reply, proof)
-            except TransportError as fault:
-                self._sent |= fault.sent
-                if fault.transient and await self._pause(None):
+                    reply = await self._follow_redirects(reply, fields)
+            except TransportError as error:
+                self._sent |= error.sent
+                if error.transient and await self._wait_for_retry(None):
                     continue
-                raise self._failure(fault) from None
+                raise self._to_tool_error(error) from None
             self._sent |= reply.status >= 500
-            if reply.status == 401 and access.tokens and not renewed and not reply.advice:
+            if reply.status == 401 and auth.token_sources and not renewed and not reply.advice:
                 renewed = True
-                for each in access.tokens:
-                    each.refused(proof)
-            elif reply.status not in _BUSY or not await self._pause(reply.headers.get("retry-after")):
+                for source in auth.token_sources:
+                    source.invalidate(fields)
+            elif reply.status not in _RETRY_STATUSES or not await self._wait_for_retry(
+                reply.headers.get("retry-after")
+            ):
                 reply.advice = reply.advice or self._advice(reply.status)
                 return reply
 
     @property
-    def _reads(self) -> bool:
+    def _is_read(self) -> bool:
         # A link or a Location is fetched with GET, also for an operation that writes.
-        return self._route.operation.hints.read_only or self._request.rooted
+        return self._endpoint.operation.hints.read_only or self._request.rooted
 
     @property
     def _secrets(self) -> Secrets:
-        return self._route.credentials.secrets() + self._own
+        return self._endpoint.credentials.secrets() + self._caller_secrets
 
-    async def _renewable_proof(self) -> AuthFields:
+    async def _fetch_auth_fields(self) -> AuthFields:
+        """Return the call's credentials, waiting for OAuth tokens until the deadline."""
         try:
             async with asyncio.timeout(self._deadline - time.monotonic()):
-                return await self._access.proof()
+                return await self._auth.fields()
         except TimeoutError:
             raise TransportError(
                 "it timed out waiting for an OAuth token (MCP_UPSTREAM_TIMEOUT sets the limit)"
             ) from None
 
-    async def _exchange(self, request: UpstreamRequest, proof: AuthFields) -> Reply:
-        route = self._route
-        url = route.base.url(request)
-        response = await route.client.fetch(
+    async def _fetch(self, request: UpstreamRequest, fields: AuthFields) -> Reply:
+        """Send one HTTP request to the API's origin, with the base URL and credentials added."""
+        endpoint = self._endpoint
+        url = endpoint.base.url(request)
+        response = await endpoint.client.fetch(
             request.method,
-            route.base.url(request, proof.query) if proof.query else url,
-            proof.over(request.headers),
+            endpoint.base.url(request, fields.query) if fields.query else url,
+            merge_headers(request.headers, fields.headers, fields.cookie),
             request.body,
             self._deadline - time.monotonic(),
         )
-        return self._reply(response, url)
+        return self._to_reply(response, url)
 
-    def _reply(self, response: RawReply, url: str) -> Reply:
-        return Reply(response.status, Headers(response.head), response.body, url, "", self._own)
+    def _to_reply(self, response: RawReply, url: str) -> Reply:
+        return Reply(response.status, response.headers, response.body, url, "", self._caller_secrets)
 
-    async def _redirected(self, reply: Reply, proof: AuthFields) -> Reply:
-        """A redirect that is not followed is the reply, and its advice says why."""
-        request, written, left = self._request, None, False
+    async def _follow_redirects(self, reply: Reply, fields: AuthFields) -> Reply:
+        """Follow redirects to the final reply. One that is refused is returned, with the reason in its `advice`."""
+        request, see_other, cross_origin = self._request, None, False
         try:
-            for _ in range(redirects.MOST_HOPS):
-                target = redirects.target_of(reply)
-                left = left or target.origin != self._route.base.origin
-                if reply.status == 303 and not self._reads:
-                    written = written or reply
-                request = self._next(request, reply.status, target, writing=not self._reads and not written)
-                reply = await (self._abroad(request, target) if left else self._exchange(request, proof))
+            for _ in range(redirects.MAX_REDIRECTS):
+                target = redirects.redirect_target(reply)
+                cross_origin = cross_origin or target.origin != self._endpoint.base.origin
+                if reply.status == 303 and not self._is_read:
+                    see_other = see_other or reply
+                request = self._build_redirect_request(
+                    request, reply.status, target, writing=not self._is_read and not see_other
+                )
+                reply = await (
+                    self._fetch_cross_origin(request, target) if cross_origin else self._fetch(request, fields)
+                )
                 if reply.status not in redirects.STATUSES:
                     break
             else:
-                raise redirects.RedirectRefused(f"it is the last of more than {redirects.MOST_HOPS}")
+                raise redirects.RedirectRefused(f"it is the last of more than {redirects.MAX_REDIRECTS}")
         except redirects.RedirectRefused as reason:
             reply.advice = f"The redirect to {reply.headers.get('location', 'nowhere')} was not followed: {reason}."
-            reply.advice += "" if self._reads or reply.status in (307, 308) else f" {_UNCERTAIN}"
+            reply.advice += "" if self._is_read or reply.status in (307, 308) else f" {_OUTCOME_UNKNOWN}"
         except TransportError:
-            if not written:
+            if not see_other:
                 raise
-        self._refuse_sign_in(reply, after_write=written is not None)
-        if written and reply.status >= 300:
-            written.advice = "The API has taken the write. Its result, at the Location, could not be read."
-            return written
+        self._raise_for_sign_in(reply, after_write=see_other is not None)
+        if see_other and reply.status >= 300:
+            see_other.advice = "The API has taken the write. Its result, at the Location, could not be read."
+            return see_other
         return reply
 
-    def _refuse_sign_in(self, last: Reply, *, after_write: bool) -> None:
-        """Raise ToolError if redirects ended at a sign-in page or a refusal, which is how some APIs say 401."""
+    def _raise_for_sign_in(self, last: Reply, *, after_write: bool) -> None:
+        """Raise ToolError if redirects ended at a sign-in page, or at an authentication error after a write.
+
+        Some APIs redirect instead of answering 401.
+        """
         target = last.headers.get("location", "") if last.status in redirects.STATUSES else last.url
         is_page = last.status >= 300 or "html" in last.headers.get("content-type", "")
         if is_page and _SIGN_IN_PATH.search(target.partition("?")[0]):
@@ -155,37 +320,42 @@ class UpstreamCall:
             cause = f"a location that answered {last.status}"
         else:
             return
-        outcome = "" if self._reads else f" {_UNCERTAIN}"
-        raise ToolError(f"The API redirected the call to {cause}.{outcome} {self._access.advice}".rstrip())
+        outcome = "" if self._is_read else f" {_OUTCOME_UNKNOWN}"
+        raise ToolError(f"The API redirected the call to {cause}.{outcome} {self._auth.advice}".rstrip())
 
-    def _next(self, request: UpstreamRequest, status: int, target: Url, *, writing: bool) -> UpstreamRequest:
-        """RFC 9110, 15.4: 303 points to a result, and only 307 and 308 promise that a write was not carried out."""
+    def _build_redirect_request(
+        self, request: UpstreamRequest, status: int, target: Url, *, writing: bool
+    ) -> UpstreamRequest:
+        """Build the request that follows a redirect. Raises RedirectRefused if a write cannot safely be sent there.
+
+        RFC 9110, 15.4: 303 points to a result, and only 307 and 308 guarantee that a write was not carried out.
+        """
         if writing and status not in (307, 308):
             raise redirects.RedirectRefused("a write is not sent again")
-        moved = redirects.as_get(
-            request, target, self._route.credentials.keys, self._route.operation.idempotency_header
+        get = redirects.build_get(
+            request, target, self._endpoint.credentials.keys, self._endpoint.operation.idempotency_header
         )
         if status == 303 and request.method != "HEAD":
-            return moved
-        if writing and target.origin != self._route.base.origin:
+            return get
+        if writing and target.origin != self._endpoint.base.origin:
             raise redirects.RedirectRefused("a write is not sent to another origin, and nothing was carried out here")
-        return structs.replace(request, path=moved.path, query=moved.query, rooted=True)
+        return structs.replace(request, path=get.path, query=get.query, rooted=True)
 
-    async def _abroad(self, request: UpstreamRequest, target: Url) -> Reply:
-        """Outside the API's origin, such as a download from a file store. No credential or argument goes along."""
+    async def _fetch_cross_origin(self, request: UpstreamRequest, target: Url) -> Reply:
+        """Fetch a redirect's target on another origin, such as a file store, without credentials or arguments."""
         if request.method not in ("GET", "HEAD") or request.body:
             raise redirects.RedirectRefused("a request's body is not sent to another origin")
         try:
             async with asyncio.timeout(self._deadline - time.monotonic()):
-                pinned = await redirects.resolve_and_check(self._route.base, target)
+                pinned = await redirects.resolve_and_check(self._endpoint.base, target)
         except TimeoutError:
             raise redirects.RedirectRefused("DNS did not answer within MCP_UPSTREAM_TIMEOUT") from None
         headers = {name: text for name in ("Accept", "Range") if (text := request.header(name))}
         remaining = self._deadline - time.monotonic()
         # An API may copy the request's query, key included, into the Location.
         url = target.origin + mask_text(self._secrets, str(target).removeprefix(target.origin), replacement=MASK)
-        response = await self._route.client.fetch(request.method, url, headers, None, remaining, pinned)
-        reply = self._reply(response, url)
+        response = await self._endpoint.cross_origin_client.fetch(request.method, url, headers, None, remaining, pinned)
+        reply = self._to_reply(response, url)
         if reply.status in (401, 403):
             reply.advice = (
                 f"The API redirected to {target.origin}, and credentials follow no redirect to another origin."
@@ -193,37 +363,38 @@ class UpstreamCall:
             )
         return reply
 
-    async def _pause(self, retry_after: str | None) -> bool:
-        """Waits for another attempt, or says that there is none."""
-        key = self._route.operation.idempotency_header
-        if self._retries >= self._route.retries or not (self._reads or (key and self._request.header(key))):
+    async def _wait_for_retry(self, retry_after: str | None) -> bool:
+        """Sleep until the next attempt and return True, or return False if the request must not be retried."""
+        key = self._endpoint.operation.idempotency_header
+        if self._retries >= self._endpoint.retries or not (self._is_read or (key and self._request.header(key))):
             return False
-        backoff = min(_FIRST_BACKOFF * 2**self._retries, _LONGEST_PAUSE) * random.uniform(0.5, 1)
-        seconds = max(backoff, retry_seconds(retry_after))
-        if seconds > min(_LONGEST_PAUSE, (self._deadline - time.monotonic()) / 2):
+        backoff = min(_FIRST_BACKOFF * 2**self._retries, _MAX_RETRY_DELAY) * random.uniform(0.5, 1)
+        seconds = max(backoff, parse_retry_after(retry_after))
+        if seconds > min(_MAX_RETRY_DELAY, (self._deadline - time.monotonic()) / 2):
             return False
         self._retries += 1
         await asyncio.sleep(seconds)
         return True
 
     def _advice(self, status: int) -> str:
-        if self._sent and not self._reads and status >= 400:
-            return _UNCERTAIN
-        return self._access.advice if status in (401, 403) else ""
+        if self._sent and not self._is_read and status >= 400:
+            return _OUTCOME_UNKNOWN
+        return self._auth.advice if status in (401, 403) else ""
 
-    def _failure(self, fault: TransportError) -> ToolError:
-        cause = mask_text(self._secrets, str(fault))
+    def _to_tool_error(self, error: TransportError) -> ToolError:
+        cause = mask_text(self._secrets, str(error))
         attempts = f" after {self._retries + 1} attempts" if self._retries else ""
-        origin = self._route.base.origin
-        if not self._reads and 200 <= fault.status < 300:
+        origin = self._endpoint.base.origin
+        if not self._is_read and 200 <= error.status < 300:
             return ToolError(
-                f"The API accepted the write with status {fault.status}, so do not repeat it, but {cause}."
+                f"The API accepted the write with status {error.status}, so do not repeat it, but {cause}."
             )
-        outcome = "" if self._reads else f" {_UNCERTAIN}" if self._sent else " Nothing was sent."
+        outcome = "" if self._is_read else f" {_OUTCOME_UNKNOWN}" if self._sent else " Nothing was sent."
         return ToolError(f"The call to the API at {origin} failed{attempts}: {cause}.{outcome}")
 
 
-def retry_seconds(retry_after: str | None) -> float:
+def parse_retry_after(retry_after: str | None) -> float:
+    """Convert a Retry-After value, a delay or a date, to seconds from now. Return 0 if it is missing or invalid."""
     if not retry_after:
         return 0
     try:
@@ -231,129 +402,3 @@ def retry_seconds(retry_after: str | None) -> float:
         return mktime_tz(date) - time.time() if date else float(retry_after)
     except (ValueError, OverflowError):
         return 0
-
-
-class TokenExchanger(Protocol):
-    """Gives the token with which an API is called for the holder of a `subject` token."""
-
-    async def token(self, api: str, subject: str) -> str: ...
-
-    def issued(self, api: str, subject: str) -> str | None: ...
-
-    def forget(self, api: str, subject: str) -> None: ...
-
-
-class _Upstream(NamedTuple):
-    bases: BaseUrls
-    credentials: Credentials
-    timeout: float
-
-
-class Upstreams:
-    """Raises SettingError for a variable that is wrong, and opens nothing until the first call."""
-
-    def __init__(self, server: Server, settings: Settings) -> None:
-        self._server = server
-        self._settings = settings
-        self._client = Client(settings)
-        self._apis = {api.name: self._upstream(api) for api in server.apis}
-        credentials = [each.credentials for each in self._apis.values()]
-        self._renewing = [each for each in credentials if each.renews]
-        self._fixed_secrets = tuple(secret for each in credentials if not each.renews for secret in each.secrets())
-        self._routes: dict[str, Route] = {}
-        self.exchange: TokenExchanger | None = None
-        self.targets = tuple(str(each.bases.main or "") for each in self._apis.values())
-
-    def prepare(self, operation: Operation, arguments: JsonObject) -> UpstreamRequest:
-        return self.builder(operation).build(arguments)
-
-    def builder(self, operation: Operation) -> RequestBuilder:
-        return self._route(operation).builder
-
-    def describer(self, operation: Operation, caller: Caller = LOCAL) -> Callable[[UpstreamRequest], str]:
-        """Give the function that displays an operation's requests for a person, with credentials masked."""
-        route = self._route(operation)
-        return partial(display, base=route.base, masked=route.access.masked(), secrets=self.secrets(caller))
-
-    def describe(self, operation: Operation, request: UpstreamRequest) -> str:
-        return self.describer(operation)(request)
-
-    def secrets(self, caller: Caller) -> Secrets:
-        """List the credentials that the server holds for any API, and those that it holds for this caller."""
-        secrets = self._fixed_secrets
-        for credentials in self._renewing:
-            secrets += credentials.secrets()
-        for api, standing in (caller.upstream or {}).items():
-            if isinstance(standing, Credential):
-                secrets += self._apis[api].credentials.secrets_in(standing.text)
-            elif (
-                isinstance(standing, SubjectToken)
-                and self.exchange
-                and (token := self.exchange.issued(api, standing.text))
-            ):
-                secrets += (Secret(token, "Bearer"),)
-        return secrets
-
-    async def send(self, operation: Operation, request: UpstreamRequest, caller: Caller) -> Reply:
-        """The reply, whatever its status. Raises ToolError where there is none."""
-        if caller.upstream and (standing := caller.upstream.get(api := self._api_name(operation))):
-            reply = await self._send_as(standing, api, self._route(operation), request)
-        else:
-            reply = await UpstreamCall(self._route(operation), request, None).run()
-        reply.secrets = (*reply.secrets, *self.secrets(caller))
-        return reply
-
-    def follow(self, operation: Operation, request: UpstreamRequest, url: str) -> UpstreamRequest:
-        """A link in the reply to `request`, as a GET."""
-        route = self._route(operation)
-        try:
-            target = Url.parse(urljoin(route.base.url(request), url))
-        except ValueError:
-            raise ToolError("The API gave a link that is not an HTTP URL.") from None
-        if target.origin != route.base.origin:
-            raise ToolError(f"The API's link to {target.origin} was not followed, as it leaves {route.base.origin}.")
-        return as_get(request, target, route.credentials.keys, operation.idempotency_header)
-
-    async def close(self) -> None:
-        await self._client.close()
-
-    async def _send_as(self, standing: UpstreamAuth, api: str, route: Route, request: UpstreamRequest) -> Reply:
-        """Whatever fails here, the server's own credentials do not stand in."""
-        if isinstance(standing, Credential):
-            return await UpstreamCall(route, request, standing.text).run()
-        if isinstance(standing, MissingCredential):
-            raise ToolError(f"The API was not called, as {standing.reason}.")
-        # A task may run in another process than the one that took it.
-        if not self.exchange:
-            raise ToolError("The API was not called, as this process is not set up to exchange tokens.")
-        reply = await UpstreamCall(route, request, await self.exchange.token(api, standing.text)).run()
-        if reply.status == 401:
-            self.exchange.forget(api, standing.text)
-        return reply
-
-    def _api_name(self, operation: Operation) -> str:
-        return operation.api or self._server.apis[0].name
-
-    def _upstream(self, api: Api) -> _Upstream:
-        environ = self._settings.environ
-        timeout = self._settings.upstream_timeout or api.timeout or DEFAULT_TIMEOUT
-        bases = BaseUrls(self._server, api, environ)
-        return _Upstream(bases, Credentials(self._server, api, bases, environ, self._client, timeout), timeout)
-
-    def _route(self, operation: Operation) -> Route:
-        route = self._routes.get(operation.name)
-        if route is None or route.operation is not operation:
-            route = self._plan(operation)
-            if operation.name:
-                self._routes[operation.name] = route
-        return route
-
-    def _plan(self, operation: Operation) -> Route:
-        bases, credentials, timeout = self._apis[self._api_name(operation)]
-        try:
-            base = bases.of(operation)
-        except ValueError:
-            raise ToolError(f"The spec gives this tool no usable URL. The operator can set {bases.variable}.") from None
-        builder = RequestBuilder(operation, credentials.keys, self._server.definitions)
-        access, retries = credentials.of_server(operation), self._settings.upstream_retries
-        return Route(operation, builder, base, credentials, access, self._client, timeout, retries)

@@ -8,7 +8,7 @@ from ..declarations import Api, ApiKey, Basic, OAuth, Operation, Scheme, Server,
 URL = "MCP_UPSTREAM_URL"
 HEADERS = "MCP_UPSTREAM_HEADERS"
 CALLER_HEADER = "MCP_CALLER_HEADER"
-# By the parameter of a token exchange that each sets (RFC 8693, 2.1).
+# Keyed by the token exchange parameter that each sets (RFC 8693, 2.1).
 EXCHANGE_TARGETS = {
     "audience": "MCP_EXCHANGE_AUDIENCE",
     "resource": "MCP_EXCHANGE_RESOURCE",
@@ -17,62 +17,70 @@ EXCHANGE_TARGETS = {
 
 
 class Variable(NamedTuple):
+    """An environment variable, as the generated documentation describes it."""
+
     name: str
     meaning: str
     secret: bool = False
     required: bool = False
     common: bool = True
-    """Most operators set it."""
+    """Whether most operators set it."""
 
 
-def for_api(variable: str, api: Api) -> str:
+def api_variable(variable: str, api: Api) -> str:
+    """Return the name of a variable with an API's suffix."""
     return f"{variable}_{variable_suffix(api.name)}"
 
 
-def preferred(variable: str, server: Server, api: Api) -> str:
-    return for_api(variable, api) if len(server.apis) > 1 else variable
+def preferred_variable(variable: str, server: Server, api: Api) -> str:
+    """Return the variable name to recommend, which has the API's suffix only if the server has several APIs."""
+    return api_variable(variable, api) if len(server.apis) > 1 else variable
 
 
-def in_effect(variable: str, api: Api, environ: Mapping[str, str]) -> str:
-    """The API's own variable where that is set."""
-    return for_api(variable, api) if environ.get(for_api(variable, api), "").strip() else variable
+def effective_variable(variable: str, api: Api, environ: Mapping[str, str]) -> str:
+    """Return the variable name to read: the one with the API's suffix if that is set, otherwise `variable`."""
+    return api_variable(variable, api) if environ.get(api_variable(variable, api), "").strip() else variable
 
 
-def operations_of(server: Server, api: Api) -> Iterator[Operation]:
+def api_operations(server: Server, api: Api) -> Iterator[Operation]:
+    """Yield the operations that call an API, including internal ones."""
     operations = (each for each in (*server.tools, *server.internal) if isinstance(each, Operation))
     return (each for each in operations if each.api in ("", api.name))
 
 
 def is_absolute(url: str | None) -> bool:
+    """Tell whether a URL is an absolute HTTP URL with no template variable."""
     return url is not None and url.lower().startswith(("http://", "https://")) and "{" not in url
 
 
 def needs_url(server: Server, api: Api) -> bool:
-    return not is_absolute(api.base_url) and not all(is_absolute(each.base_url) for each in operations_of(server, api))
+    """Tell whether the operator must set a base URL, because the spec gives no absolute one for some operation."""
+    return not is_absolute(api.base_url) and not all(is_absolute(each.base_url) for each in api_operations(server, api))
 
 
 def variables(server: Server) -> tuple[Variable, ...]:
-    return tuple({each.name: each for api in server.apis for each in _of_api(server, api)}.values())
+    """List the variables that configure a server's APIs."""
+    return tuple({each.name: each for api in server.apis for each in _api_variables(server, api)}.values())
 
 
-def _of_api(server: Server, api: Api) -> Iterator[Variable]:
+def _api_variables(server: Server, api: Api) -> Iterator[Variable]:
     subject = f"the {api.name} API" if len(server.apis) > 1 else "the API"
     meaning = f"Base URL of {subject}, path prefix included."
-    yield Variable(preferred(URL, server, api), meaning, required=needs_url(server, api))
+    yield Variable(preferred_variable(URL, server, api), meaning, required=needs_url(server, api))
     for scheme in api.schemes:
-        yield Variable(scheme.variable, _meaning(scheme), secret=True)
+        yield Variable(scheme.variable, _describe_scheme(scheme), secret=True)
         if isinstance(scheme, OAuth):
-            yield from _of_oauth(scheme.variable)
+            yield from _oauth_variables(scheme.variable)
     meaning = f'Headers for every request to {subject}: "Name: value", or a JSON object for several.'
-    yield Variable(preferred(HEADERS, server, api), meaning, secret=True, common=not api.schemes)
+    yield Variable(preferred_variable(HEADERS, server, api), meaning, secret=True, common=not api.schemes)
     meaning = f"The header in which each client sends its own credential for {subject}."
-    yield Variable(preferred(CALLER_HEADER, server, api), meaning, common=False)
+    yield Variable(preferred_variable(CALLER_HEADER, server, api), meaning, common=False)
     for parameter, variable in EXCHANGE_TARGETS.items():
         meaning = f"The {parameter} to ask for when a caller's token is exchanged for one for {subject}."
-        yield Variable(preferred(variable, server, api), meaning, common=False)
+        yield Variable(preferred_variable(variable, server, api), meaning, common=False)
 
 
-def _meaning(scheme: Scheme) -> str:
+def _describe_scheme(scheme: Scheme) -> str:
     match scheme:
         case ApiKey():
             place = "query parameter" if scheme.location == "query" else scheme.location
@@ -86,10 +94,10 @@ def _meaning(scheme: Scheme) -> str:
             return "Token, sent in the Authorization header."
 
 
-def _of_oauth(stem: str) -> Iterator[Variable]:
-    yield Variable(f"{stem}_CLIENT_ID", "OAuth client, to obtain and renew access tokens.", common=False)
-    yield Variable(f"{stem}_CLIENT_SECRET", "The OAuth client's secret.", secret=True, common=False)
-    yield Variable(f"{stem}_REFRESH_TOKEN", "OAuth refresh token, to act as a user.", secret=True, common=False)
-    yield Variable(f"{stem}_TOKEN_URL", "OAuth token endpoint, in place of the spec's.", common=False)
-    yield Variable(f"{stem}_SCOPES", "OAuth scopes to ask for, in place of those that the tools need.", common=False)
-    yield Variable(f"{stem}_AUDIENCE", "OAuth audience, for providers that ask for one.", common=False)
+def _oauth_variables(prefix: str) -> Iterator[Variable]:
+    yield Variable(f"{prefix}_CLIENT_ID", "OAuth client, to obtain and renew access tokens.", common=False)
+    yield Variable(f"{prefix}_CLIENT_SECRET", "The OAuth client's secret.", secret=True, common=False)
+    yield Variable(f"{prefix}_REFRESH_TOKEN", "OAuth refresh token, to act as a user.", secret=True, common=False)
+    yield Variable(f"{prefix}_TOKEN_URL", "OAuth token endpoint, in place of the spec's.", common=False)
+    yield Variable(f"{prefix}_SCOPES", "OAuth scopes to ask for, in place of those that the tools need.", common=False)
+    yield Variable(f"{prefix}_AUDIENCE", "OAuth audience, for providers that ask for one.", common=False)

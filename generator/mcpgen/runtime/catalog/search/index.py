@@ -10,7 +10,7 @@ from math import log, prod
 from typing import NamedTuple
 
 from ...declarations import Operation, Tool
-from ...text import IDENTIFIERS, first_sentence, kind, words
+from ...text import IDENTIFIERS, first_sentence, noun_stem, words
 from .query import FREE_TEXT_ARGUMENTS, READ_VERBS, SEARCH_WORDS, SELF, STOP_WORDS, Query, Term
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
@@ -105,8 +105,8 @@ def build_profile(tool: Tool) -> Profile:
         required_ids=tuple(required_ids.values()),
         searches=takes_text or not SEARCH_WORDS.isdisjoint(literal or words(tool.name)),
         personal=not in_path and not SELF.isdisjoint(literal),
-        subject_stems=frozenset(map(kind, _nouns(words(" ".join(segments[-1:]))))),
-        headline_stems=frozenset(kind(word) for word in words(headline) if word not in _IGNORED_WORDS),
+        subject_stems=frozenset(map(noun_stem, _nouns(words(" ".join(segments[-1:]))))),
+        headline_stems=frozenset(noun_stem(word) for word in words(headline) if word not in _IGNORED_WORDS),
     )
 
 
@@ -127,7 +127,7 @@ def _path_ids(tool: Tool, path: str) -> Iterator[RequiredId]:
         before = _normalize_path(path[: match.start()])
         named = [word for word in words(_ID_SUFFIX.sub("", match[1])) if word not in _ID_WORDS]
         if nouns := named or words(before):
-            yield RequiredId(kind(nouns[-1]), before)
+            yield RequiredId(noun_stem(nouns[-1]), before)
 
 
 def _argument_ids(tool: Tool, required: list[str], own_nouns: list[str]) -> Iterator[RequiredId]:
@@ -136,9 +136,9 @@ def _argument_ids(tool: Tool, required: list[str], own_nouns: list[str]) -> Iter
         if name in required or name in ("ids", "uris"):
             *nouns, last = words(name) or [""]
             if last in IDENTIFIERS and (nouns := nouns or own_nouns):
-                yield RequiredId(kind(nouns[-1]))
+                yield RequiredId(noun_stem(nouns[-1]))
             elif isinstance(schema, dict) and _MENTIONS_ID.search(schema.get("description", "")[:40]):
-                yield RequiredId(kind(last))
+                yield RequiredId(noun_stem(last))
 
 
 class TextIndex:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
-from ...text import kind, singular, words
+from ...text import noun_stem, singular, words
 
 STOP_WORDS = frozenset(
     words(
@@ -170,9 +170,9 @@ def parse(text: str) -> Query:
     terms += [Term(" ".join(pair), _BIGRAM_WEIGHT, ("".join(pair),)) for pair in bigrams if STOP_WORDS.isdisjoint(pair)]
     return Query(
         terms=tuple(terms[:_MAX_TERMS] or [Term(word, 1) for word in all_words[:_MAX_TERMS]]),
-        stems=frozenset(kind(word) for term in terms for word in " ".join((term.text, *term.synonyms)).split()),
+        stems=frozenset(noun_stem(word) for term in terms for word in " ".join((term.text, *term.synonyms)).split()),
         methods=frozenset(method for word in verbs for method in METHODS.get(word, ())),
-        commands=frozenset(map(kind, commands)),
+        commands=frozenset(map(noun_stem, commands)),
         reads=not READ_VERBS.isdisjoint(ordinary_words),
         wants_many="list" in ordinary_words[:1] or "all" in ordinary_words,
         has_name=len(ordinary_words) < len(all_words),

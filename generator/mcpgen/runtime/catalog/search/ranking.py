@@ -6,7 +6,7 @@ from heapq import nlargest
 from math import log1p, prod
 
 from ...declarations import Tool
-from ...text import kind, singular, words
+from ...text import noun_stem, singular, words
 from .index import DEPRECATED_PENALTY, Profile, RequiredId, Scores, TextIndex, best_matches, build_profile
 from .query import PEOPLE, SELF, Query, parse
 
@@ -90,7 +90,9 @@ class _DependencyGraph:
     def consumers(self, position: int) -> list[int]:
         """Return the read-only tools that need only the id of an item that this tool lists."""
         profile = self._profiles[position]
-        return self._consumers.get(kind(profile.nouns[0]), []) if profile.nouns and not profile.required_ids else []
+        return (
+            self._consumers.get(noun_stem(profile.nouns[0]), []) if profile.nouns and not profile.required_ids else []
+        )
 
     def _add_producer(self, position: int, profile: Profile) -> None:
         self._collections.setdefault(profile.path, position)
@@ -106,13 +108,13 @@ class _DependencyGraph:
 def _produced_ids(profile: Profile) -> Iterator[tuple[str, float]]:
     """Yield each noun whose ids a tool returns, with a confidence. The strongest evidence comes first."""
     if profile.nouns and not profile.single_item:
-        yield kind(profile.nouns[-1]), _IS_SUBJECT
+        yield noun_stem(profile.nouns[-1]), _IS_SUBJECT
     if profile.personal and profile.nouns[-1] in SELF:
         yield "user", _IS_SUBJECT
     if not profile.required_ids:
-        yield from ((kind(word), _IN_PATH) for segment in profile.segments for word in words(segment)[-1:])
+        yield from ((noun_stem(word), _IN_PATH) for segment in profile.segments for word in words(segment)[-1:])
     for noun in profile.returns:
-        yield kind(noun), _IS_SUBJECT if profile.searches and not profile.nouns else _IN_RESPONSE
+        yield noun_stem(noun), _IS_SUBJECT if profile.searches and not profile.nouns else _IN_RESPONSE
         if singular(noun) in PEOPLE:
             yield from (("person", _IN_RESPONSE), ("user", _IN_RESPONSE))
 

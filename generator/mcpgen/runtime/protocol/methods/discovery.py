@@ -21,7 +21,7 @@ def list_result(request: RpcRequest, key: str, entries: Json, cache: Cache, *, p
     return with_cache_hints(request, {key: entries}, cache, private=private)
 
 
-def identity(server: Server) -> JsonObject:
+def server_info(server: Server) -> JsonObject:
     """Return the server's name, version and title."""
     return {"name": server.name, "version": server.version} | without_empty(title=server.title)
 
@@ -59,11 +59,11 @@ class Discovery:
 
     async def initialize(self, request: RpcRequest) -> JsonObject:
         requested = request.text("protocolVersion")
-        await request.channel.remember(request.mapping("capabilities"))
+        await request.channel.save_capabilities(request.mapping("capabilities"))
         return {
             "protocolVersion": requested if requested in VERSIONS_2025 else VERSIONS_2025[0],
             "capabilities": capabilities(self._server, modern=False),
-            "serverInfo": identity(self._server),
+            "serverInfo": server_info(self._server),
         } | self._instructions
 
     async def ping(self, request: RpcRequest) -> JsonObject:

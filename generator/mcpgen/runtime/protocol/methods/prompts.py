@@ -13,7 +13,7 @@ from ...execution.handlers import handler_errors
 from ...masking import request_secrets
 from ...offload import compute
 from ...results.formatting import mask_block
-from ...text import fill, to_text
+from ...text import fill_placeholders, to_text
 from ..request import RpcRequest
 from .discovery import list_result
 
@@ -49,7 +49,7 @@ class Prompts:
         if prompt.function:
             outcome = await self._executor.handlers.run_function(prompt.function, values, context)
         else:
-            outcome = fill(prompt.text or "", values)
+            outcome = fill_placeholders(prompt.text or "", values)
         with handler_errors(prompt.function or prompt.name):
             messages = [_to_message(part) for part in (outcome if isinstance(outcome, list | tuple) else [outcome])]
             for message in messages:

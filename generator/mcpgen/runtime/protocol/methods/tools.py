@@ -11,7 +11,7 @@ from ...declarations import JsonObject, Server, Tool
 from ...elicitation.rounds import Rounds
 from ...errors import INVALID_PARAMS, RpcError, ToolError
 from ...execution.executor import Executor
-from ...schemas.walk import Mirror, mirrored
+from ...schemas.walk import MirroredArgument, mirrored_arguments
 from ..request import RpcRequest, check_param_header
 from .discovery import list_result
 
@@ -37,7 +37,7 @@ class Tools:
         self._rounds = rounds
         self._rate = rate
         self._tasks = tasks
-        self._mirrors: dict[str, tuple[Mirror, ...]] = {}
+        self._mirrors: dict[str, tuple[MirroredArgument, ...]] = {}
 
     async def list(self, request: RpcRequest) -> JsonObject:
         tools = self._catalog.listing(request.channel.caller, request.modern)
@@ -73,10 +73,10 @@ class Tools:
             return routed
         tool, arguments = routed or (self._catalog.tools.get(name), arguments)
         if tool is None:
-            raise RpcError(INVALID_PARAMS, self._catalog.unknown(name, request.channel.caller))
+            raise RpcError(INVALID_PARAMS, self._catalog.unknown_tool_message(name, request.channel.caller))
         if tool.name == name and request.modern and (headers := request.channel.headers) is not None:
             if (mirrors := self._mirrors.get(name)) is None:
-                mirrors = self._mirrors[name] = mirrored(tool)
+                mirrors = self._mirrors[name] = mirrored_arguments(tool)
             for mirror in mirrors:
                 check_param_header(headers, mirror.header, mirror.path, arguments)
         return tool, arguments

@@ -9,8 +9,8 @@ from ...masking import Secret
 from ...settings import read_variable
 from ..base_urls import BaseUrls
 from ..client import Client
-from ..variables import HEADERS, api_operations, in_effect, preferred
-from .fields import AuthFields, auth_fields, merge_fields, operator_headers, secrets_in_fixed, secrets_in_path
+from ..variables import HEADERS, api_operations, effective_variable, preferred_variable
+from .fields import AuthFields, auth_fields, merge_fields, parse_operator_headers, secrets_in_fixed, secrets_in_path
 from .oauth import TokenSource
 
 _GRANT_VARIABLES = ("CLIENT_ID", "CLIENT_SECRET", "REFRESH_TOKEN")
@@ -25,10 +25,12 @@ class Credentials:
     ) -> None:
         self._schemes = {scheme.name: scheme for scheme in api.schemes}
         self.keys = tuple(scheme for scheme in api.schemes if isinstance(scheme, ApiKey))
-        self._headers_variable = preferred(HEADERS, server, api)
+        self._headers_variable = preferred_variable(HEADERS, server, api)
         if self._headers_variable != HEADERS and environ.get(HEADERS):
             raise SettingError(f"{HEADERS} would reach every API; set {self._headers_variable} or its like instead")
-        self._headers = read_variable(environ, in_effect(HEADERS, api, environ), operator_headers) or AuthFields()
+        self._headers = (
+            read_variable(environ, effective_variable(HEADERS, api, environ), parse_operator_headers) or AuthFields()
+        )
         self._static: dict[str, AuthFields] = {}
         self._token_sources: dict[str, TokenSource] = {}
         for scheme in api.schemes:

@@ -74,7 +74,8 @@ def auth_fields(scheme: Scheme, credential: str) -> AuthFields:
         return AuthFields(query=f"{percent_encode(name)}={percent_encode(text)}", secrets=(Secret(credential, name),))
     if scheme.location == "header":
         label = scheme.prefix.strip() if scheme.prefix.endswith(" ") else name
-        return AuthFields({name: text}, secrets=_header_secrets(label, credential))
+        cookies = _cookie_secrets(text) if name.lower() == "cookie" else ()
+        return AuthFields({name: text}, secrets=(*_header_secrets(label, credential), *cookies))
     try:
         return AuthFields(cookie=f"{name}={check_cookie_value(text)}", secrets=(Secret(credential, name),))
     except ValueError:
@@ -92,7 +93,7 @@ def _basic_fields(credential: str) -> AuthFields:
     return AuthFields({"Authorization": f"Basic {encoded}"}, secrets=secrets)
 
 
-def operator_headers(text: str) -> AuthFields:
+def parse_operator_headers(text: str) -> AuthFields:
     """Parse MCP_UPSTREAM_HEADERS, a JSON object or lines of "Name: value". Raises ValueError if it is invalid."""
     try:
         if text.startswith("{"):
@@ -110,10 +111,7 @@ def _operator_header(name: str, value: str) -> AuthFields:
     if not _HEADER_NAME.fullmatch(name) or name.lower() in FRAMING_HEADERS:
         raise ValueError(name)
     if name.lower() == "cookie":
-        pairs = (each.strip().partition("=") for each in value.split(";"))
-        return AuthFields(
-            cookie=value, secrets=tuple(Secret(text, key) for key, _, text in pairs if _is_secret(key, text))
-        )
+        return AuthFields(cookie=value, secrets=_cookie_secrets(value))
     return AuthFields({name: value}, secrets=_header_secrets(name, value) if _is_secret(name, value) else ())
 
 
@@ -150,6 +148,11 @@ def secrets_in_fixed(name: str, value: str) -> list[Secret]:
     # Such as `token: USDC`, `session: morning`, or an email's `signature`.
     is_words = all(word.isalpha() and len(word) < 12 for word in re.split(r"[,.]?\s+", value.strip()))
     return [Secret(value, name, suspected=is_words and name.lower() in _AMBIGUOUS_NAMES)]
+
+
+def _cookie_secrets(header: str) -> tuple[Secret, ...]:
+    pairs = (each.strip().partition("=") for each in header.split(";"))
+    return tuple(Secret(value, name) for name, _, value in pairs if _is_secret(name, value))
 
 
 def _header_secrets(label: str, text: str) -> tuple[Secret, ...]:

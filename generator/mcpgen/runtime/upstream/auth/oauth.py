@@ -124,7 +124,7 @@ class TokenSource:
         if self._refresh_token and isinstance(rotated := grant.get("refresh_token"), str) and rotated:
             self._refresh_token = rotated
             self._issued.append(Secret(rotated))
-        seconds = lifetime(grant, math.inf)
+        seconds = token_lifetime(grant, math.inf)
         self._expires_at = started + seconds
         self._renew_at = self._expires_at - renewal_margin(seconds)
         self._fields = auth_fields(self._scheme, token)
@@ -164,7 +164,7 @@ class TokenClient:
         return await self._client.fetch("POST", url, headers, body, self._timeout)
 
 
-def json_object(body: bytes) -> JsonObject:
+def parse_json_object(body: bytes) -> JsonObject:
     """Decode a response body as a JSON object. Raises TransportError if it is not one."""
     try:
         return msgspec.json.decode(body, type=dict)
@@ -172,7 +172,7 @@ def json_object(body: bytes) -> JsonObject:
         raise TransportError("its reply is not a JSON object") from None
 
 
-def lifetime(grant: JsonObject, default: float) -> float:
+def token_lifetime(grant: JsonObject, default: float) -> float:
     """Return a token response's `expires_in` in seconds, or `default` if it is missing, zero or invalid."""
     try:
         return float(grant["expires_in"]) or default
@@ -188,4 +188,4 @@ def renewal_margin(seconds: float) -> float:
 def _parse_response(response: RawReply) -> JsonObject:
     if response.status not in (200, 201):
         raise TransportError(f"it answered {response.status} {response.body.decode(errors='replace')}")
-    return json_object(response.body)
+    return parse_json_object(response.body)

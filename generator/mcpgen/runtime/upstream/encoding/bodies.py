@@ -103,9 +103,11 @@ def _create_encoder(body: Body, schema: Json, definitions: Mapping[str, Schema])
     match body:
         case JsonBody() if essence(body.media_type) in _SEQUENCE_PREFIXES:
             items = [each.get("items") for each in layers([schema], definitions)]
-            return partial(_encode_sequence, body.media_type, partial(as_typed, schemas=items, definitions=definitions))
+            return partial(
+                _encode_sequence, body.media_type, partial(coerce_integers, schemas=items, definitions=definitions)
+            )
         case JsonBody():
-            coerce = partial(as_typed, schemas=[schema], definitions=definitions)
+            coerce = partial(coerce_integers, schemas=[schema], definitions=definitions)
             return lambda value: (body.media_type, to_json(value, coerce))
         case FormBody():
             return lambda value: (body.media_type, encode_form(value, fields).encode())
@@ -167,7 +169,7 @@ def _encode_form_field(field: Field, value: Json, other_names: Set[str]) -> str 
     )
 
 
-def as_typed(value: Json, schemas: Sequence[Json], definitions: Mapping[str, Schema]) -> Json:
+def coerce_integers(value: Json, schemas: Sequence[Json], definitions: Mapping[str, Schema]) -> Json:
     """Convert whole floats in a value to integers, wherever `schemas` allow "integer" but not "number"."""
     return _coerce(value, layers(schemas, definitions), definitions)
 
@@ -177,7 +179,7 @@ def _coerce(value: Json, applicable: list[Schema], definitions: Mapping[str, Sch
         return value
     if isinstance(value, dict):
         return {
-            key: as_typed(item, [_property_schema(each, key) for each in applicable], definitions)
+            key: coerce_integers(item, [_property_schema(each, key) for each in applicable], definitions)
             if isinstance(item, float | list | dict)
             else item
             for key, item in value.items()

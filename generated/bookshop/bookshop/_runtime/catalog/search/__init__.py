@@ -1,1 +1,1 @@
-"""Finds tools from a request in plain words. Imported on the first search."""
+"""Full-text search over tools. Imported on the first search."""

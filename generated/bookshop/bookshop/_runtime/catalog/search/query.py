@@ -1,11 +1,11 @@
-"""What a request asks for: its telling words, the kind of action, and whether it names something."""
+"""Parses a search query into weighted terms and its intent, such as to read or to delete."""
 
 import re
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
-from ...text import kind, singular, words
+from ...text import noun_stem, singular, words
 
 STOP_WORDS = frozenset(
     words(
@@ -26,7 +26,7 @@ PEOPLE = tuple(words("person people user member author owner creator staff crew 
 SEARCH_WORDS = frozenset({"search", "find", "lookup", "query"})
 FREE_TEXT_ARGUMENTS = frozenset({"q", "query", "search", "term", "keyword", "keywords", "text", "name"})
 
-# The methods that each group of verbs stands for. A verb also finds the others of its group.
+# The HTTP methods that each group of verbs implies. The verbs of a group are also synonyms.
 _VERBS = (
     (("POST", "PUT"), words("create add new make insert")),
     (("PUT", "PATCH", "POST"), words("update edit change modify set rename patch replace")),
@@ -73,111 +73,119 @@ _SYNONYM_GROUPS = tuple(
     )
 )
 
-_LONGEST = 500
-_MOST_TERMS = 16
-_UNTELLING = STOP_WORDS | FIRST_PERSON
+_MAX_QUERY_LENGTH = 500
+_MAX_TERMS = 16
+_IGNORED_WORDS = STOP_WORDS | FIRST_PERSON
 _QUOTED = r"""(?<!\w)(?:"[^"]+"|“[^”]+”|'[^']+')(?!\w)"""
 _CAPITALIZED = r"(?<=[^.!?\s]\s)[A-Z][a-z][\w-]*"
 _NAME = re.compile(f"{_QUOTED}|{_CAPITALIZED}")
 
 _WHO = re.compile(r"\b[Ww]ho(?:m|se)?\b")
-_SOMEONE = re.compile(r"\bby [A-Z]|[^.!?\s] [A-Z]\w+['\u2019]s\b")
+_PERSON_NAME = re.compile(r"\bby [A-Z]|[^.!?\s] [A-Z]\w+['\u2019]s\b")
 _CURRENT = re.compile(r"\b(?:current|authenticated|logged.in|signed.in) user\b")
 _FILLER = re.compile(r"\b(?:number of|looks? like|would like|at least|right now|(?<=[Gg]ive |[Tt]ell |[Ss]how )me)\b")
 _REMOVAL = re.compile(r"\b(?:[Gg]et rid of|[Tt]ake (?=[^,.;]{0,60}\b(?:off|out)\b))")
-# Any word can be a verb, as in "refund a charge". It shows by opening a clause, before an object.
+# Any word can be a verb, as in "refund a charge". It counts as one if it opens a clause and has an object.
 _COMMAND = re.compile(
     r"(?:^|[,.;] |\b(?:and|then|[Pp]lease|you|to) )([A-Za-z][a-z]+) "
     r"(?=(?:an?|the|my|all|this|that|these|it|them|him|her|some|every\w*|to|for)\b|[A-Z\"'“])"
 )
 
 # The weights of terms. An ordinary word has 1.
-_IN_NAME = 0.3
-_READ_VERB = 0.5
-_WRITE_VERB = 0.6
-_UNDONE = 0.8
-_PAIR = 0.3
-_FIRST_PERSON = 0.35
-_ASKS_WHO = 0.7
-_NAMES_SOMEONE = 0.5
+_NAME_WEIGHT = 0.3
+_READ_VERB_WEIGHT = 0.5
+_WRITE_VERB_WEIGHT = 0.6
+_UN_VERB_WEIGHT = 0.8
+_BIGRAM_WEIGHT = 0.3
+_FIRST_PERSON_WEIGHT = 0.35
+_WHO_WEIGHT = 0.7
+_PERSON_WEIGHT = 0.5
 
-_ALIKE = 0.8
-"""The likeness of synonyms that an API's author picks among at will, such as edit and update."""
+_CLOSE_SYNONYM_WEIGHT = 0.8
+"""The weight of synonyms that APIs use interchangeably, such as edit and update."""
 
 
-def _by_word(groups: Iterable[tuple[Iterable[str], Iterable[str]]]) -> dict[str, tuple[str, ...]]:
-    """Gives each word the values of all the groups that it is in."""
+def _index_by_word(groups: Iterable[tuple[Iterable[str], Iterable[str]]]) -> dict[str, tuple[str, ...]]:
+    """Map each word to the values of all the groups that contain it."""
     merged: dict[str, tuple[str, ...]] = {}
     for values, members in groups:
         merged |= {word: tuple(dict.fromkeys((*merged.get(word, ()), *values))) for word in members}
     return merged
 
 
-METHODS = _by_word(_VERBS)
+METHODS = _index_by_word(_VERBS)
 
-SYNONYMS = _by_word((group, group) for group in (*_SYNONYM_GROUPS, *(verbs for _, verbs in _VERBS)))
+SYNONYMS = _index_by_word((group, group) for group in (*_SYNONYM_GROUPS, *(verbs for _, verbs in _VERBS)))
 
-_KNOWN = _UNTELLING | READ_VERBS | METHODS.keys()
+_KNOWN_WORDS = _IGNORED_WORDS | READ_VERBS | METHODS.keys()
 
 
 class Term(NamedTuple):
+    """A word or phrase to search for."""
+
     text: str
     weight: float
     synonyms: tuple[str, ...] = ()
-    likeness: float = 0.45
-    """What a synonym counts for beside the word itself."""
+    synonym_weight: float = 0.45
+    """The weight of a synonym, relative to the word itself."""
 
 
 class Query(NamedTuple):
+    """A parsed search query."""
+
     terms: tuple[Term, ...]
-    kinds: frozenset[str]
-    """Its words and their synonyms, as kinds of thing."""
+    stems: frozenset[str]
+    """The stems of its words and their synonyms."""
     methods: frozenset[str]
-    """Those that its verbs of writing stand for."""
+    """The HTTP methods that its verbs imply, such as DELETE for "remove"."""
     commands: frozenset[str]
-    """The kinds that its other verbs name."""
+    """The stems of its verbs that are not in the vocabulary, such as "refund"."""
     reads: bool
-    """It has a verb of reading or is a question."""
+    """Whether it has a verb such as "list", or is a question."""
     wants_many: bool
-    named: bool
-    """It has a proper name or a quotation, for which something must find an id."""
+    has_name: bool
+    """Whether it has a proper name or a quotation, whose id must be looked up first."""
     personal: bool
+    """Whether it refers to the current user."""
 
 
 def parse(text: str) -> Query:
-    text = _REMOVAL.sub("remove ", _FILLER.sub(" ", text[:_LONGEST]))
-    commands = {word for word in map(str.lower, _COMMAND.findall(text)) if word not in _KNOWN}
+    """Parse a query written in plain English."""
+    text = _REMOVAL.sub("remove ", _FILLER.sub(" ", text[:_MAX_QUERY_LENGTH]))
+    commands = {word for word in map(str.lower, _COMMAND.findall(text)) if word not in _KNOWN_WORDS}
     # An API may have "unpin", or else "delete pin".
-    undone = sorted(word.removeprefix("un") for word in commands if word.startswith("un"))
-    plain = words(_NAME.sub(" ", text))
-    every = words(text)
-    verbs = [*plain, "delete"] if undone else plain
-    terms = [_term(word, word in plain) for word in dict.fromkeys(every) if word not in _UNTELLING]
-    terms += [Term(word, _UNDONE) for word in undone]
-    if personal := bool(FIRST_PERSON.intersection(plain) or _CURRENT.search(text)):
-        terms.insert(0, Term("my", _FIRST_PERSON, CURRENT_USER, _ALIKE))
+    un_verbs = sorted(word.removeprefix("un") for word in commands if word.startswith("un"))
+    ordinary_words = words(_NAME.sub(" ", text))
+    all_words = words(text)
+    verbs = [*ordinary_words, "delete"] if un_verbs else ordinary_words
+    terms = [_term(word, word in ordinary_words) for word in dict.fromkeys(all_words) if word not in _IGNORED_WORDS]
+    terms += [Term(word, _UN_VERB_WEIGHT) for word in un_verbs]
+    if personal := bool(FIRST_PERSON.intersection(ordinary_words) or _CURRENT.search(text)):
+        terms.insert(0, Term("my", _FIRST_PERSON_WEIGHT, CURRENT_USER, _CLOSE_SYNONYM_WEIGHT))
     if _WHO.search(text):
-        terms.insert(0, Term("who", _ASKS_WHO, PEOPLE))
-    if _SOMEONE.search(text):
-        terms.insert(0, Term("person", _NAMES_SOMEONE, ("people", "user")))
-    pairs = dict.fromkeys(pairwise(every))
-    terms += [Term(" ".join(pair), _PAIR, ("".join(pair),)) for pair in pairs if STOP_WORDS.isdisjoint(pair)]
+        terms.insert(0, Term("who", _WHO_WEIGHT, PEOPLE))
+    if _PERSON_NAME.search(text):
+        terms.insert(0, Term("person", _PERSON_WEIGHT, ("people", "user")))
+    bigrams = dict.fromkeys(pairwise(all_words))
+    terms += [Term(" ".join(pair), _BIGRAM_WEIGHT, ("".join(pair),)) for pair in bigrams if STOP_WORDS.isdisjoint(pair)]
     return Query(
-        terms=tuple(terms[:_MOST_TERMS] or [Term(word, 1) for word in every[:_MOST_TERMS]]),
-        kinds=frozenset(kind(word) for term in terms for word in " ".join((term.text, *term.synonyms)).split()),
+        terms=tuple(terms[:_MAX_TERMS] or [Term(word, 1) for word in all_words[:_MAX_TERMS]]),
+        stems=frozenset(noun_stem(word) for term in terms for word in " ".join((term.text, *term.synonyms)).split()),
         methods=frozenset(method for word in verbs for method in METHODS.get(word, ())),
-        commands=frozenset(map(kind, commands)),
-        reads=not READ_VERBS.isdisjoint(plain),
-        wants_many="list" in plain[:1] or "all" in plain,
-        named=len(plain) < len(every),
+        commands=frozenset(map(noun_stem, commands)),
+        reads=not READ_VERBS.isdisjoint(ordinary_words),
+        wants_many="list" in ordinary_words[:1] or "all" in ordinary_words,
+        has_name=len(ordinary_words) < len(all_words),
         personal=personal,
     )
 
 
 def _term(word: str, outside_names: bool) -> Term:
     if not outside_names:
-        return Term(word, _IN_NAME)
+        return Term(word, _NAME_WEIGHT)
     synonyms = tuple(each for each in SYNONYMS.get(word) or SYNONYMS.get(singular(word), ()) if each != word)
     if word in READ_VERBS or word in METHODS:
-        return Term(word, _READ_VERB if word in READ_VERBS else _WRITE_VERB, synonyms, _ALIKE)
+        return Term(
+            word, _READ_VERB_WEIGHT if word in READ_VERBS else _WRITE_VERB_WEIGHT, synonyms, _CLOSE_SYNONYM_WEIGHT
+        )
     return Term(word, 1, synonyms)

@@ -1,4 +1,4 @@
-"""Ranks tools for a request: those that its words match, and those that come before and after them."""
+"""Ranks tools for a query: the text matches, plus the tools that produce the ids they need or consume theirs."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,163 +6,182 @@ from heapq import nlargest
 from math import log1p, prod
 
 from ...declarations import Tool
-from ...text import kind, singular, words
-from .index import DEPRECATED, Need, Profile, Scores, TextIndex, best_matches, profile_of
+from ...text import noun_stem, singular, words
+from .index import DEPRECATED_PENALTY, Profile, RequiredId, Scores, TextIndex, best_matches, build_profile
 from .query import PEOPLE, SELF, Query, parse
 
-# How surely a tool gives ids of a kind, by the evidence for it.
-_IS_ITS_SUBJECT = 1.0
-_IN_ITS_PATH = 0.6
-_SEARCHES_ANYTHING = 0.5
-_IN_ITS_REPLY = 0.4
-_SEARCHES_OTHER_KINDS = 0.3
+# The confidence that a tool returns a noun's ids, by type of evidence.
+_IS_SUBJECT = 1.0
+_IN_PATH = 0.6
+_GENERAL_SEARCH = 0.5
+_IN_RESPONSE = 0.4
+_UNRELATED_SEARCH = 0.3
 
-_PER_NEED = 0.5
-"""A finder is this much less direct for each id that it needs itself."""
+_REQUIRED_ID_PENALTY = 0.5
+"""The multiplier of a producer's score for each id that it needs itself."""
 
-_CANDIDATES = 30
-_LEADS = 8
-"""The best results, whose links are followed."""
+_MIN_CANDIDATES = 30
+_EXPANDED_RESULTS = 8
+"""The number of top results whose producers and consumers are added."""
 
-# What a linked tool scores, beside the result that brings it along.
-_FINDER = 0.75
-_NAME_SEARCH = 0.6
-_DETAILS = 0.4
-_OTHER_TAKER = 0.1
-_EACH_FURTHER = 0.7
-
-
-class Links:
-    def __init__(self, profiles: Sequence[Profile]) -> None:
-        self._profiles = profiles
-        self._general: Scores = {}
-        self._finders: defaultdict[str, Scores] = defaultdict(dict)
-        self._takers: defaultdict[str, list[int]] = defaultdict(list)
-        self._collections: dict[str, int] = {}
-        for position, profile in enumerate(profiles):
-            if profile.tool.hints.read_only or profile.searches or profile.path.endswith("/list"):
-                self._add_finder(position, profile)
-            if profile.tool.hints.read_only and len(profile.needs) == 1:
-                self._takers[profile.needs[0].kind].append(position)
-        # Where nothing else decides, a name is likelier to be of a kind that many tools take.
-        self.searches: Scores = {
-            position: _PER_NEED ** len(profile.needs) * (1 + log1p(len(self.takers(position))) / 2)
-            for position, profile in enumerate(profiles)
-            if profile.searches
-        }
-
-    def finders(self, need: Need) -> Scores:
-        """The tools that give such an id, each with how directly it does, up to 1."""
-        parent = self._collections.get(need.collection) if need.collection else None
-        return self._general | self._finders.get(need.kind, {}) | ({} if parent is None else {parent: _IS_ITS_SUBJECT})
-
-    def takers(self, position: int) -> list[int]:
-        """The reads that need nothing but an id of what this tool lists."""
-        profile = self._profiles[position]
-        return self._takers.get(kind(profile.nouns[0]), []) if profile.nouns and not profile.needs else []
-
-    def _add_finder(self, position: int, profile: Profile) -> None:
-        self._collections.setdefault(profile.path, position)
-        needed = {need.kind for need in profile.needs}
-        directness = _PER_NEED ** len(needed)
-        if profile.searches and not profile.nouns:
-            self._general[position] = directness * (_SEARCHES_OTHER_KINDS if profile.returns else _SEARCHES_ANYTHING)
-        for found, certainty in _finds(profile):
-            if found not in needed:
-                self._finders[found].setdefault(position, certainty * directness)
-
-
-def _finds(profile: Profile) -> Iterator[tuple[str, float]]:
-    """The kinds of id that a tool gives, the surest first."""
-    if profile.nouns and not profile.single:
-        yield kind(profile.nouns[-1]), _IS_ITS_SUBJECT
-    if profile.personal and profile.nouns[-1] in SELF:
-        yield "user", _IS_ITS_SUBJECT
-    if not profile.needs:
-        yield from ((kind(word), _IN_ITS_PATH) for segment in profile.segments for word in words(segment)[-1:])
-    for noun in profile.returns:
-        yield kind(noun), _IS_ITS_SUBJECT if profile.searches and not profile.nouns else _IN_ITS_REPLY
-        if singular(noun) in PEOPLE:
-            yield from (("person", _IN_ITS_REPLY), ("user", _IN_ITS_REPLY))
+# The score of a related tool, relative to the result that it is related to.
+_PRODUCER_WEIGHT = 0.75
+_NAME_SEARCH_WEIGHT = 0.6
+_DETAILS_WEIGHT = 0.4
+_CONSUMER_WEIGHT = 0.1
+_RANK_DECAY = 0.7
 
 
 class Search:
+    """A search engine over a fixed set of tools."""
+
     def __init__(self, tools: Iterable[Tool]) -> None:
-        self._profiles = [profile_of(tool) for tool in tools]
+        self._profiles = [build_profile(tool) for tool in tools]
         self._by_name = {each.tool.name.lower(): position for position, each in enumerate(self._profiles)}
         self._index = TextIndex(self._profiles)
-        self._links = Links(self._profiles)
+        self._graph = _DependencyGraph(self._profiles)
 
     def find(self, text: str, limit: int, allowed: Callable[[Tool], bool]) -> list[Tool]:
+        """Return up to `limit` allowed tools, best first. An exact name match always comes first."""
+
         def visible(position: int) -> bool:
             return allowed(self._profiles[position].tool)
 
         query = parse(text)
         matches = self._index.scores(query.terms)
-        direct = best_matches(query, matches, self._profiles, visible, max(limit, _CANDIDATES))
-        scores = _Expansion(query, direct, self._profiles, self._links, visible).scores()
+        direct = best_matches(query, matches, self._profiles, visible, max(limit, _MIN_CANDIDATES))
+        scores = _ResultExpander(query, direct, self._profiles, self._graph, visible).scores()
         exact = self._by_name.get(text.strip().lower())
         first = [exact] if exact is not None and visible(exact) else []
         order = dict.fromkeys([*first, *list(direct)[:1], *sorted(scores, key=lambda each: (-scores[each], each))])
         return [self._profiles[position].tool for position in order][:limit]
 
 
-class _Expansion:
-    """Adds to one request's matches the tools that they link to."""
+class _DependencyGraph:
+    """The producer-consumer dependencies between tools: which return an id, and which need it."""
+
+    def __init__(self, profiles: Sequence[Profile]) -> None:
+        self._profiles = profiles
+        self._general_searches: Scores = {}
+        self._producers: defaultdict[str, Scores] = defaultdict(dict)
+        self._consumers: defaultdict[str, list[int]] = defaultdict(list)
+        self._collections: dict[str, int] = {}
+        for position, profile in enumerate(profiles):
+            if profile.tool.hints.read_only or profile.searches or profile.path.endswith("/list"):
+                self._add_producer(position, profile)
+            if profile.tool.hints.read_only and len(profile.required_ids) == 1:
+                self._consumers[profile.required_ids[0].noun].append(position)
+        # As a tie-breaker, a name more likely belongs to a resource whose id many tools consume.
+        self.searches: Scores = {
+            position: _REQUIRED_ID_PENALTY ** len(profile.required_ids) * (1 + log1p(len(self.consumers(position))) / 2)
+            for position, profile in enumerate(profiles)
+            if profile.searches
+        }
+
+    def producers(self, required_id: RequiredId) -> Scores:
+        """Return the tools that produce an id, each with a confidence of up to 1."""
+        parent = self._collections.get(required_id.collection) if required_id.collection else None
+        return (
+            self._general_searches
+            | self._producers.get(required_id.noun, {})
+            | ({} if parent is None else {parent: _IS_SUBJECT})
+        )
+
+    def consumers(self, position: int) -> list[int]:
+        """Return the read-only tools that need only the id of an item that this tool lists."""
+        profile = self._profiles[position]
+        return (
+            self._consumers.get(noun_stem(profile.nouns[0]), []) if profile.nouns and not profile.required_ids else []
+        )
+
+    def _add_producer(self, position: int, profile: Profile) -> None:
+        self._collections.setdefault(profile.path, position)
+        needed = {required_id.noun for required_id in profile.required_ids}
+        weight = _REQUIRED_ID_PENALTY ** len(needed)
+        if profile.searches and not profile.nouns:
+            self._general_searches[position] = weight * (_UNRELATED_SEARCH if profile.returns else _GENERAL_SEARCH)
+        for noun, confidence in _produced_ids(profile):
+            if noun not in needed:
+                self._producers[noun].setdefault(position, confidence * weight)
+
+
+def _produced_ids(profile: Profile) -> Iterator[tuple[str, float]]:
+    """Yield each noun whose ids a tool returns, with a confidence. The strongest evidence comes first."""
+    if profile.nouns and not profile.single_item:
+        yield noun_stem(profile.nouns[-1]), _IS_SUBJECT
+    if profile.personal and profile.nouns[-1] in SELF:
+        yield "user", _IS_SUBJECT
+    if not profile.required_ids:
+        yield from ((noun_stem(word), _IN_PATH) for segment in profile.segments for word in words(segment)[-1:])
+    for noun in profile.returns:
+        yield noun_stem(noun), _IS_SUBJECT if profile.searches and not profile.nouns else _IN_RESPONSE
+        if singular(noun) in PEOPLE:
+            yield from (("person", _IN_RESPONSE), ("user", _IN_RESPONSE))
+
+
+class _ResultExpander:
+    """The results of one query, extended with the producers and consumers of the top matches."""
 
     def __init__(
-        self, query: Query, direct: Scores, profiles: Sequence[Profile], links: Links, visible: Callable[[int], bool]
+        self,
+        query: Query,
+        direct: Scores,
+        profiles: Sequence[Profile],
+        graph: _DependencyGraph,
+        visible: Callable[[int], bool],
     ) -> None:
         self._query = query
         self._direct = direct
         self._profiles = profiles
-        self._links = links
+        self._graph = graph
         self._visible = visible
         self._scores = dict(direct)
 
     def scores(self) -> Scores:
-        if self._query.named:
-            self._add_likeliest(self._links.searches, 4, _NAME_SEARCH)
-        self._add_takers()
-        # Twice, as a finder may need an id itself.
-        self._add_finders()
-        self._add_finders()
+        if self._query.has_name:
+            self._add_best(self._graph.searches, 4, _NAME_SEARCH_WEIGHT)
+        self._add_consumers()
+        # Twice, because a producer may need an id itself.
+        self._add_producers()
+        self._add_producers()
         return self._scores
 
-    def _leads(self) -> list[int]:
-        return nlargest(_LEADS, self._scores, key=self._scores.__getitem__)
+    def _top_results(self) -> list[int]:
+        return nlargest(_EXPANDED_RESULTS, self._scores, key=self._scores.__getitem__)
 
-    def _raise(self, position: int, score: float) -> None:
+    def _raise_score(self, position: int, score: float) -> None:
         self._scores[position] = max(self._scores.get(position, 0), score)
 
-    def _add_takers(self) -> None:
-        """A list is mostly followed by a look at one of its items."""
-        for lead in self._leads():
-            for taker in filter(self._visible, self._links.takers(lead)):
-                linked = self._scores[lead] * (_DETAILS if self._profiles[taker].single else _OTHER_TAKER)
-                self._raise(taker, 1 - (1 - self._direct.get(taker, 0)) * (1 - linked))
+    def _add_consumers(self) -> None:
+        """Add the tools that read a listed item, which is the usual call after a list."""
+        for result in self._top_results():
+            for consumer in filter(self._visible, self._graph.consumers(result)):
+                linked = self._scores[result] * (
+                    _DETAILS_WEIGHT if self._profiles[consumer].single_item else _CONSUMER_WEIGHT
+                )
+                self._raise_score(consumer, 1 - (1 - self._direct.get(consumer, 0)) * (1 - linked))
 
-    def _add_finders(self) -> None:
-        wanted: dict[Need, float] = {}
-        for lead in self._leads():
-            for need in self._profiles[lead].needs:
-                wanted.setdefault(need, self._scores[lead])
-        for need, score in wanted.items():
-            self._add_likeliest(self._links.finders(need), 3, _FINDER * score)
+    def _add_producers(self) -> None:
+        wanted: dict[RequiredId, float] = {}
+        for result in self._top_results():
+            for required_id in self._profiles[result].required_ids:
+                wanted.setdefault(required_id, self._scores[result])
+        for required_id, score in wanted.items():
+            self._add_best(self._graph.producers(required_id), 3, _PRODUCER_WEIGHT * score)
 
-    def _add_likeliest(self, finders: Scores, count: int, score: float) -> None:
-        """Gives `score` to the finder that suits the request best, and less to the next ones."""
-        fits = {each: directness * self._fit(each) for each, directness in finders.items() if self._visible(each)}
-        best = nlargest(count, fits, key=fits.__getitem__)
+    def _add_best(self, producers: Scores, count: int, score: float) -> None:
+        """Add the `count` most relevant producers: the best at `score`, and the others lower."""
+        relevance = {each: weight * self._relevance(each) for each, weight in producers.items() if self._visible(each)}
+        best = nlargest(count, relevance, key=relevance.__getitem__)
         for rank, position in enumerate(best):
-            self._raise(position, score * fits[position] / fits[best[0]] * _EACH_FURTHER**rank)
+            self._raise_score(position, score * relevance[position] / relevance[best[0]] * _RANK_DECAY**rank)
 
-    def _fit(self, position: int) -> float:
-        finder = self._profiles[position]
+    def _relevance(self, position: int) -> float:
+        producer = self._profiles[position]
         factors = (
-            (self._query.named and finder.searches, 3),
-            (self._query.personal and finder.personal, 1.5),
-            (finder.tool.deprecated, DEPRECATED),
+            (self._query.has_name and producer.searches, 3),
+            (self._query.personal and producer.personal, 1.5),
+            (producer.tool.deprecated, DEPRECATED_PENALTY),
         )
-        # A finder that no word matched keeps a chance.
+        # The constant keeps a producer that matched no term above zero.
         return (0.25 + self._direct.get(position, 0)) * prod(factor for applies, factor in factors if applies)

@@ -1,1 +1,1 @@
-"""Implements the protocol's methods, a module for each family."""
+"""Implements the MCP methods, with one module per feature."""

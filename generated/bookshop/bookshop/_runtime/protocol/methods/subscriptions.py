@@ -1,4 +1,4 @@
-"""`subscriptions/listen`, and the changes that handlers announce."""
+"""Implements `subscriptions/listen`, and delivers the change notifications that handlers send."""
 
 import asyncio
 import secrets
@@ -14,34 +14,38 @@ from ..request import PREFIX, RpcRequest
 
 _POLL_SECONDS = 0.2
 
-LISTS = ("tools", "prompts", "resources")
+_LISTS = ("tools", "prompts", "resources")
 
 
-class Announcements:
-    """With the store down, a process hears only of its own. No call fails over that."""
+class _Broadcaster:
+    """A publish-subscribe channel between processes, through the store.
+
+    If the store is down, a process receives only its own notifications, and no call fails.
+    """
 
     def __init__(self, store: Store, deliver: Callable[[str], None], listeners: Sized) -> None:
         self._store = store
         self._deliver = deliver
         self._listeners = listeners
-        self._signature = secrets.token_bytes(8)
+        self._sender_id = secrets.token_bytes(8)
         self._cursor: str | None = None
-        self._follower: asyncio.Task[None] | None = None
+        self._poll_task: asyncio.Task[None] | None = None
 
-    async def send(self, subject: str) -> None:
-        self._deliver(subject)
+    async def send(self, topic: str) -> None:
+        """Deliver a change to this process's listeners, and publish it to other processes."""
+        self._deliver(topic)
         with suppress(StoreError):
-            await self._store.publish(self._signature + subject.encode())
+            await self._store.publish(self._sender_id + topic.encode())
 
-    async def follow(self) -> None:
-        """Deliver what other processes announce from now on, for as long as there are listeners."""
-        if self._follower is None or self._follower.done():
+    async def subscribe(self) -> None:
+        """Start delivering changes from other processes, for as long as there are listeners."""
+        if self._poll_task is None or self._poll_task.done():
             self._cursor = None
-            self._follower = asyncio.create_task(self._keep_reading())
+            self._poll_task = asyncio.create_task(self._poll())
         if self._cursor is None:
             await self._read()
 
-    async def _keep_reading(self) -> None:
+    async def _poll(self) -> None:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             if not self._listeners:
@@ -51,24 +55,26 @@ class Announcements:
     async def _read(self) -> None:
         with suppress(StoreError):
             start = self._cursor
-            cursor, items = await self._store.news(start)
-            # Listeners that arrive together each read, and the first to get its answer counts.
+            cursor, items = await self._store.read_published(start)
+            # Concurrent listeners may read from the same cursor. Only the first to finish delivers.
             if self._cursor == start:
                 self._cursor = cursor
                 for item in items:
-                    if not item.startswith(self._signature):
-                        self._deliver(item[len(self._signature) :].decode())
+                    if not item.startswith(self._sender_id):
+                        self._deliver(item[len(self._sender_id) :].decode())
 
 
 class _Listener:
-    def __init__(self, subjects: set[str]) -> None:
-        self.subjects = subjects
-        # A set, so that a slow client costs one entry a subject however often it changes.
+    """The subscribed topics and pending changes of one stream."""
+
+    def __init__(self, topics: set[str]) -> None:
+        self.topics = topics
+        # A set, so that a slow client costs one entry per topic however often it changes.
         self.changed: set[str] = set()
         self.wake = asyncio.Event()
 
-    async def woken(self, seconds: float | None) -> bool:
-        """False once `seconds` are over, as a stream lasts no longer than its caller's token."""
+    async def wait(self, seconds: float | None) -> bool:
+        """Wait for a change or shutdown. Returns False after `seconds`, as a stream ends when its token expires."""
         try:
             async with asyncio.timeout(seconds):
                 await self.wake.wait()
@@ -79,22 +85,26 @@ class _Listener:
 
 
 class Subscriptions:
+    """The open `subscriptions/listen` streams. `lists` names the lists that this server has."""
+
     def __init__(self, lists: Collection[str], store: Store) -> None:
-        """`lists` are those that this server has."""
         self._lists = lists
         self._listeners: set[_Listener] = set()
-        self._announcements = Announcements(store, self._deliver, self._listeners)
+        self._broadcaster = _Broadcaster(store, self._deliver, self._listeners)
         self._open = True
 
     async def listen(self, scopes_of: Callable[[str], Iterable[str]], request: RpcRequest) -> JsonObject:
-        """`scopes_of` gives those that a resource needs, which also guard the news that it has changed."""
-        wanted = request.mapping("notifications")
-        lists = [name for name in LISTS if name in self._lists and wanted.get(f"{name}ListChanged") is True]
-        uris = wanted.get("resourceSubscriptions", []) if "resources" in self._lists else []
+        """Stream change notifications until the server closes or the caller's token expires.
+
+        `scopes_of` returns the scopes required to read a resource, which subscribing to it also requires.
+        """
+        requested = request.mapping("notifications")
+        lists = [name for name in _LISTS if name in self._lists and requested.get(f"{name}ListChanged") is True]
+        uris = requested.get("resourceSubscriptions", []) if "resources" in self._lists else []
         if not isinstance(uris, list) or not all(isinstance(uri, str) and ":" in uri for uri in uris):
             raise RpcError(INVALID_PARAMS, "params.notifications.resourceSubscriptions must be an array of URIs")
         require_scopes(request.channel.caller, sorted({scope for uri in uris for scope in scopes_of(uri)}))
-        honoured = {f"{name}ListChanged": True for name in lists} | ({"resourceSubscriptions": uris} if uris else {})
+        accepted = {f"{name}ListChanged": True for name in lists} | ({"resourceSubscriptions": uris} if uris else {})
         meta = {"_meta": {PREFIX + "subscriptionId": request.id}}
 
         async def notify(method: str, **params: object) -> None:
@@ -102,23 +112,21 @@ class Subscriptions:
 
         self._listeners.add(listener := _Listener({*lists, *uris}))
         try:
-            await self._announcements.follow()
-            await notify("subscriptions/acknowledged", notifications=honoured)
-            while self._open and await listener.woken(request.channel.caller.seconds_left):
+            await self._broadcaster.subscribe()
+            await notify("subscriptions/acknowledged", notifications=accepted)
+            while self._open and await listener.wait(request.channel.caller.seconds_left):
                 changed, listener.changed = listener.changed, set()
-                for subject in sorted(changed):
+                for topic in sorted(changed):
                     await (
-                        notify(f"{subject}/list_changed")
-                        if subject in LISTS
-                        else notify("resources/updated", uri=subject)
+                        notify(f"{topic}/list_changed") if topic in _LISTS else notify("resources/updated", uri=topic)
                     )
         finally:
             self._listeners.discard(listener)
         return meta
 
-    async def announce(self, subject: str) -> None:
-        """`subject` is one of LISTS, or a resource's URI."""
-        await self._announcements.send(subject)
+    async def announce(self, topic: str) -> None:
+        """Notify listeners of a change to `topic`: "tools", "prompts", "resources" or a resource's URI."""
+        await self._broadcaster.send(topic)
 
     def close(self) -> None:
         """End every stream with its result."""
@@ -126,8 +134,8 @@ class Subscriptions:
         for listener in self._listeners:
             listener.wake.set()
 
-    def _deliver(self, subject: str) -> None:
+    def _deliver(self, topic: str) -> None:
         for listener in self._listeners:
-            if subject in listener.subjects:
-                listener.changed.add(subject)
+            if topic in listener.topics:
+                listener.changed.add(topic)
                 listener.wake.set()

@@ -1,4 +1,4 @@
-"""`tools/list` and `tools/call`."""
+"""Implements `tools/list` and `tools/call`."""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ from ...declarations import JsonObject, Server, Tool
 from ...elicitation.rounds import Rounds
 from ...errors import INVALID_PARAMS, RpcError, ToolError
 from ...execution.executor import Executor
-from ...schemas.walk import Mirror, mirrored
+from ...schemas.walk import MirroredArgument, mirrored_arguments
 from ..request import RpcRequest, check_param_header
 from .discovery import list_result
 
@@ -20,16 +20,24 @@ if TYPE_CHECKING:
 
 
 class Tools:
+    """The `tools/*` methods."""
+
     def __init__(
-        self, server: Server, catalog: Catalog, runner: Executor, rounds: Rounds, rate: RateLimit, tasks: "Tasks | None"
+        self,
+        server: Server,
+        catalog: Catalog,
+        executor: Executor,
+        rounds: Rounds,
+        rate: RateLimit,
+        tasks: "Tasks | None",
     ) -> None:
         self._cache = server.cache
         self._catalog = catalog
-        self._runner = runner
+        self._executor = executor
         self._rounds = rounds
         self._rate = rate
         self._tasks = tasks
-        self._mirrors: dict[str, tuple[Mirror, ...]] = {}
+        self._mirrors: dict[str, tuple[MirroredArgument, ...]] = {}
 
     async def list(self, request: RpcRequest) -> JsonObject:
         tools = self._catalog.listing(request.channel.caller, request.modern)
@@ -43,29 +51,32 @@ class Tools:
                 await self._rate.count(request.channel)
                 return routed
             tool, arguments = routed
-            require_scopes(caller, tool.scopes)
+            if tool.scopes:
+                require_scopes(caller, tool.scopes)
             await self._rate.count(request.channel)
             if tool.task and self._tasks:
                 work = self._tasks.work(tool, arguments, request)
                 return await self._rounds.run(request, [tool.name, arguments], work)
-            if self._runner.never_asks(tool) and "requestState" not in request.params:
-                return await self._runner.send(await self._runner.check(tool, arguments), caller)
-            return await self._rounds.run(request, [tool.name, arguments], partial(self._runner.run, tool, arguments))
+            if self._executor.may_ask(tool) or "requestState" in request.params:
+                work = partial(self._executor.execute, tool, arguments, caller)
+                return await self._rounds.run(request, [tool.name, arguments], work)
+            return await self._executor.execute(tool, arguments, caller)
         except ToolError as error:
             return error_result(str(error))
         except RecursionError:
             return error_result("The arguments are nested too deeply.")
 
     def _route(self, name: str, arguments: JsonObject, request: RpcRequest) -> ToolResult | tuple[Tool, JsonObject]:
+        """Resolve a call to a tool and its arguments, or to the catalog's own result. Checks `Mcp-Param-*` headers."""
         routed = self._catalog.route(name, arguments, request.channel.caller)
         if isinstance(routed, ToolResult):
             return routed
         tool, arguments = routed or (self._catalog.tools.get(name), arguments)
         if tool is None:
-            raise RpcError(INVALID_PARAMS, self._catalog.unknown(name, request.channel.caller))
+            raise RpcError(INVALID_PARAMS, self._catalog.unknown_tool_message(name, request.channel.caller))
         if tool.name == name and request.modern and (headers := request.channel.headers) is not None:
             if (mirrors := self._mirrors.get(name)) is None:
-                mirrors = self._mirrors[name] = mirrored(tool)
+                mirrors = self._mirrors[name] = mirrored_arguments(tool)
             for mirror in mirrors:
                 check_param_header(headers, mirror.header, mirror.path, arguments)
         return tool, arguments

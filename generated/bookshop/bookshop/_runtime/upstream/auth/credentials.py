@@ -1,4 +1,4 @@
-"""Which of an API's credentials a call presents."""
+"""Reads an API's credentials from the environment, and selects those that each call sends."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -9,83 +9,80 @@ from ...masking import Secret
 from ...settings import read_variable
 from ..base_urls import BaseUrls
 from ..client import Client
-from ..variables import HEADERS, in_effect, operations_of, preferred
-from .fields import AuthFields, auth_fields, merge_fields, operator_headers, secrets_in_fixed, secrets_in_path
+from ..variables import HEADERS, api_operations, effective_variable, preferred_variable
+from .fields import AuthFields, auth_fields, merge_fields, parse_operator_headers, secrets_in_fixed, secrets_in_path
 from .oauth import TokenSource
 
 _GRANT_VARIABLES = ("CLIENT_ID", "CLIENT_SECRET", "REFRESH_TOKEN")
-_ANY_TOKEN = Bearer("token")
-
-
-class CallCredentials:
-    """What one call presents. `advice` is for when the API refuses it."""
-
-    def __init__(self, fixed: AuthFields, tokens: Sequence[TokenSource], advice: str) -> None:
-        self.fixed = fixed
-        self.tokens = tokens
-        self.advice = advice
-
-    async def proof(self) -> AuthFields:
-        return merge_fields([self.fixed, *[await each.proof() for each in self.tokens]])
-
-    def masked(self) -> AuthFields:
-        return merge_fields([self.fixed, *(auth_fields(_ANY_TOKEN, "token") for _ in self.tokens)]).masked()
+_DEFAULT_SCHEME = Bearer("token")
 
 
 class Credentials:
+    """The credentials that the server holds for one API. Creating one raises SettingError for an invalid variable."""
+
     def __init__(
-        self, server: Server, api: Api, bases: BaseUrls, environ: Mapping[str, str], client: Client, timeout: float
+        self, server: Server, api: Api, base_urls: BaseUrls, environ: Mapping[str, str], client: Client, timeout: float
     ) -> None:
         self._schemes = {scheme.name: scheme for scheme in api.schemes}
         self.keys = tuple(scheme for scheme in api.schemes if isinstance(scheme, ApiKey))
-        self._headers_variable = preferred(HEADERS, server, api)
+        self._headers_variable = preferred_variable(HEADERS, server, api)
         if self._headers_variable != HEADERS and environ.get(HEADERS):
             raise SettingError(f"{HEADERS} would reach every API; set {self._headers_variable} or its like instead")
-        self._headers = read_variable(environ, in_effect(HEADERS, api, environ), operator_headers) or AuthFields()
-        self._proofs: dict[str, AuthFields] = {}
-        self._tokens: dict[str, TokenSource] = {}
+        self._headers = (
+            read_variable(environ, effective_variable(HEADERS, api, environ), parse_operator_headers) or AuthFields()
+        )
+        self._static: dict[str, AuthFields] = {}
+        self._token_sources: dict[str, TokenSource] = {}
         for scheme in api.schemes:
             if isinstance(scheme, OAuth) and any(environ.get(f"{scheme.variable}_{x}") for x in _GRANT_VARIABLES):
-                self._tokens[scheme.name] = TokenSource(scheme, bases, environ, client, timeout)
-            elif proof := read_variable(environ, scheme.variable, partial(auth_fields, scheme)):
-                self._proofs[scheme.name] = proof
+                self._token_sources[scheme.name] = TokenSource(scheme, base_urls, environ, client, timeout)
+            elif fields := read_variable(environ, scheme.variable, partial(auth_fields, scheme)):
+                self._static[scheme.name] = fields
         self._secrets = (
-            *merge_fields([self._headers, *self._proofs.values()]).secrets,
-            *secrets_in_path(bases.main.path if bases.main else ""),
+            *merge_fields([self._headers, *self._static.values()]).secrets,
+            *secrets_in_path(base_urls.main.path if base_urls.main else ""),
             *_fixed_secrets(server, api),
         )
         self._default = api.security
-        self.renews = bool(self._tokens)
+        self.uses_oauth = bool(self._token_sources)
         """Whether `secrets` changes, as OAuth tokens are issued."""
 
     def secrets(self) -> tuple[Secret, ...]:
-        """All that the server holds for this API, as a reply may show one that its request did not carry."""
-        return sum((each.secrets for each in self._tokens.values()), self._secrets) if self._tokens else self._secrets
+        """List all the server's secrets for this API, since a reply may show one that its request did not carry."""
+        return (
+            sum((each.secrets for each in self._token_sources.values()), self._secrets)
+            if self._token_sources
+            else self._secrets
+        )
 
     def secrets_in(self, credential: str) -> tuple[Secret, ...]:
-        """List the forms in which a caller's own credential could come back."""
-        scheme = min(self._schemes.values(), key=partial(_misfit, credential), default=_ANY_TOKEN)
+        """List the forms in which a reply could echo a caller's own credential."""
+        scheme = min(self._schemes.values(), key=partial(_scheme_rank, credential), default=_DEFAULT_SCHEME)
         try:
             return auth_fields(scheme, credential).secrets
         except ValueError:
             return (Secret(credential),)
 
-    def of_server(self, operation: Operation) -> CallCredentials:
+    def for_server(self, operation: Operation) -> "CallCredentials":
+        """Select the server's credentials that satisfy an operation's security requirements."""
         alternatives = self._alternatives(operation)
-        # The first that is complete, even where none is needed. Failing that, as much as there is of one.
+        # Take the first alternative that is fully set, even if anonymous access is allowed, or else the most complete.
         chosen = max(alternatives, key=lambda names: sum(map(self._is_set, names)) / len(names), default=())
         if () in self._security(operation) and not all(map(self._is_set, chosen)):
             chosen = ()
-        fixed = merge_fields([self._headers, *(self._proofs[name] for name in chosen if name in self._proofs)])
-        tokens = [self._tokens[name] for name in chosen if name in self._tokens]
-        return CallCredentials(fixed, tokens, self._advice(chosen, alternatives))
+        static = merge_fields([self._headers, *(self._static[name] for name in chosen if name in self._static)])
+        tokens = [self._token_sources[name] for name in chosen if name in self._token_sources]
+        return CallCredentials(static, tokens, self._advice(chosen, alternatives))
 
-    def of_caller(self, operation: Operation, credential: str) -> CallCredentials:
-        """Nothing of the server's goes with it, or the API might act on the server's authority."""
+    def for_caller(self, operation: Operation, credential: str) -> "CallCredentials":
+        """Encode a caller's own credential for an operation. Raises ToolError if it cannot be sent.
+
+        None of the server's credentials is added, or the API might act on the server's authority.
+        """
         schemes = [self._schemes[name] for names in self._alternatives(operation) for name in names]
         if not schemes and (self._schemes or operation.security == ()):
             return CallCredentials(AuthFields(), (), "")
-        scheme = min(schemes, key=partial(_misfit, credential), default=_ANY_TOKEN)
+        scheme = min(schemes, key=partial(_scheme_rank, credential), default=_DEFAULT_SCHEME)
         try:
             return CallCredentials(
                 auth_fields(scheme, credential), (), "The caller's own credential for the API was sent."
@@ -97,34 +94,58 @@ class Credentials:
         return self._default if operation.security is None else operation.security
 
     def _alternatives(self, operation: Operation) -> list[tuple[str, ...]]:
+        """List an operation's non-empty security requirements, each as the names of its known schemes."""
         known = (tuple(filter(self._schemes.__contains__, names)) for names in self._security(operation))
         return [names for names in known if names]
 
     def _is_set(self, name: str) -> bool:
-        return name in self._proofs or name in self._tokens
+        return name in self._static or name in self._token_sources
 
     def _advice(self, chosen: tuple[str, ...], alternatives: list[tuple[str, ...]]) -> str:
         if chosen and all(map(self._is_set, chosen)):
-            return f"The server sent the credential from {self._variables(chosen)}. It may be wrong, or lack a right."
+            return (
+                f"The server sent the credential from {self._variables(chosen)}. It may be wrong, or lack a permission."
+            )
         if alternatives:
             missing = ([name for name in names if not self._is_set(name)] for names in alternatives)
             return f"A credential is missing: the operator can set {', or '.join(map(self._variables, missing))}."
         if self._headers.headers or self._headers.cookie:
-            return f"The server sent the headers from {self._headers_variable}. They may be wrong, or lack a right."
+            return (
+                f"The server sent the headers from {self._headers_variable}. They may be wrong, or lack a permission."
+            )
         return f"The spec asks for no credential here. If one is needed, the operator can set {self._headers_variable}."
 
     def _variables(self, names: Sequence[str]) -> str:
-        return " and ".join(self._schemes[name].variable + ("_CLIENT_ID" * (name in self._tokens)) for name in names)
+        return " and ".join(
+            self._schemes[name].variable + ("_CLIENT_ID" * (name in self._token_sources)) for name in names
+        )
+
+
+class CallCredentials:
+    """The credentials that one call sends. `advice` is the hint to show if the API rejects them."""
+
+    def __init__(self, static: AuthFields, token_sources: Sequence[TokenSource], advice: str) -> None:
+        self.static = static
+        self.token_sources = token_sources
+        self.advice = advice
+
+    async def fields(self) -> AuthFields:
+        """Return the fields to send, obtaining OAuth tokens as needed."""
+        return merge_fields([self.static, *[await each.fields() for each in self.token_sources]])
+
+    def mask(self) -> AuthFields:
+        """Return the fields with their values masked, without obtaining a token."""
+        return merge_fields([self.static, *(auth_fields(_DEFAULT_SCHEME, "token") for _ in self.token_sources)]).mask()
 
 
 def _fixed_secrets(server: Server, api: Api) -> list[Secret]:
     """Find the credentials among the values that a manifest fixes."""
-    fixed = {pair for each in operations_of(server, api) for pair in each.fixed.items() if isinstance(pair[1], str)}
+    fixed = {pair for each in api_operations(server, api) for pair in each.fixed.items() if isinstance(pair[1], str)}
     return [secret for name, value in fixed for secret in secrets_in_fixed(name, value)]
 
 
-def _misfit(credential: str, scheme: Scheme) -> int:
-    """Ranks the schemes that a caller's one credential might be meant for."""
+def _scheme_rank(credential: str, scheme: Scheme) -> int:
+    """Rank how well a scheme fits a caller's credential. The lowest rank is the best fit."""
     if isinstance(scheme, Basic):
         return 1 if ":" in credential else 5
     if isinstance(scheme, ApiKey):

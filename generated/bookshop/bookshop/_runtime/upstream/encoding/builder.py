@@ -1,4 +1,4 @@
-"""From an operation's declaration and a call's arguments to a request, with no I/O."""
+"""Builds an HTTP request from an operation and a call's arguments, with no I/O."""
 
 import json
 import re
@@ -14,98 +14,30 @@ from ..messages import GeneratedKey, UpstreamRequest
 from .bodies import BodyBuilder, encode_form
 from .styles import (
     ParameterSerializer,
-    as_document,
-    as_json,
+    argument_error,
     essence,
     is_json,
-    path_text,
-    percent,
-    query_text,
-    unsendable_argument,
-    with_inner_joined,
+    join_inner_arrays,
+    percent_encode,
+    quote_path,
+    quote_query,
+    to_json,
+    to_media_type,
 )
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 # Servers variously decode %2F, take a backslash for a slash and drop ;parameters before they resolve "..".
-_PARENT = re.compile(r"(?:^|[/\\])\.\.(?:$|[/\\;])")
+_PARENT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.(?:$|[/\\;])")
 
 # The client writes these. From an argument, they could send the request elsewhere or split it in two.
 FRAMING_HEADERS = frozenset({"host", "content-length", "transfer-encoding", "connection", "upgrade", "expect"})
 _NOT_ASCII = re.compile(r"[^ -~]+")
-_SPELLINGS = {name.lower(): name for name in ("Accept", "Content-Type", "Cookie")}
-
-
-class PathVariable(NamedTuple):
-    argument: str
-    expand: Callable[[Json], str | None]
-
-    def fill(self, arguments: JsonObject) -> str:
-        try:
-            if (value := arguments.get(self.argument)) is None:
-                raise ValueError("it is part of the path and needs a value")
-            return self.expand(value) or ""
-        except ValueError as error:
-            raise unsendable_argument(self.argument, error) from None
-
-
-class PathTemplate:
-    def __init__(self, template: str, holes: Mapping[str, PathVariable]) -> None:
-        path, _, query = template.partition("#")[0].partition("?")
-        self._segments = [_parse(segment, holes, path_text) for segment in path.removeprefix("/").split("/")]
-        self._root = "/" if path else ""
-        self._query = _parse(query, holes, query_text)
-
-    def path(self, arguments: JsonObject) -> str:
-        last = self._segments[-1]
-        texts = [each if isinstance(each, str) else _segment(each, arguments, each is last) for each in self._segments]
-        return self._root + "/".join(texts)
-
-    def query(self, arguments: JsonObject) -> str:
-        """The query string that some documents write into the path."""
-        if isinstance(self._query, str):
-            return self._query
-        return "".join(
-            part if isinstance(part, str) else part.fill(arguments).replace("&", "%26") for part in self._query
-        )
-
-
-def _parse(
-    text: str, holes: Mapping[str, PathVariable], escape: Callable[[str], str]
-) -> str | list[str | PathVariable]:
-    pieces = PLACEHOLDER.split(text)
-    if len(pieces) == 1:
-        return escape(text)
-    return [
-        holes.get(piece) or escape(f"{{{piece}}}") if index % 2 else escape(piece)
-        for index, piece in enumerate(pieces)
-        if piece
-    ]
-
-
-def _segment(parts: list[str | PathVariable], arguments: JsonObject, last: bool) -> str:
-    text, argument = "", ""
-    for part in parts:
-        if isinstance(part, str):
-            text += part
-            continue
-        argument = part.argument
-        text += part.fill(arguments)
-        if not text:
-            raise unsendable_argument(argument, ValueError("it is part of the path and cannot be empty"))
-    # With allowReserved the text holds real slashes. One may end the path, where it marks a folder.
-    if ("." in text or "%2" in text or "/" in text) and _strays(text.removesuffix("/") if last else text):
-        raise unsendable_argument(
-            argument, ValueError('a path segment that is empty, "." or ".." would lead to another path')
-        )
-    return text
-
-
-def _strays(text: str) -> bool:
-    segments = text.split("/")
-    return any(not each or unquote(each.partition(";")[0]) == "." or _PARENT.search(unquote(each)) for each in segments)
+_CANONICAL_HEADERS = {name.lower(): name for name in ("Accept", "Content-Type", "Cookie")}
 
 
 class _Writer(NamedTuple):
+    """A query, header or cookie parameter, with its argument and the function that serializes it."""
+
     argument: str
     location: str
     name: str
@@ -113,32 +45,35 @@ class _Writer(NamedTuple):
 
 
 class RequestBuilder:
-    """Works out once what does not depend on the arguments. No argument takes the place of one of `keys`."""
+    """A builder of one operation's requests, which precomputes all that does not depend on the arguments.
+
+    No argument can replace one of the API keys in `keys`.
+    """
 
     def __init__(self, operation: Operation, keys: Sequence[ApiKey], definitions: Mapping[str, Schema]) -> None:
         self._operation = operation
-        self._source = operation, keys, definitions
+        self._init_args = operation, keys, definitions
         self._headers = {"Accept": operation.accept} if operation.accept else {}
-        taken: dict[str, set[str]] = {}
+        used_names: dict[str, set[str]] = {}
         for key in keys:
-            taken.setdefault(key.location, set()).add(key.parameter)
+            used_names.setdefault(key.location, set()).add(key.parameter)
         for parameter in operation.parameters:
-            taken.setdefault(parameter.location, set()).add(parameter.name)
-        holes: dict[str, PathVariable] = {}
+            used_names.setdefault(parameter.location, set()).add(parameter.name)
+        variables: dict[str, _PathVariable] = {}
         self._writers: list[_Writer] = []
         for each in operation.parameters:
-            expand = _expander(each, taken[each.location])
+            expand = _create_expander(each, used_names[each.location])
             if each.location == "path":
-                holes[each.name] = PathVariable(each.key, expand)
+                variables[each.name] = _PathVariable(each.key, expand)
             elif each.location != "header" or each.name.lower() not in FRAMING_HEADERS:
-                name = _SPELLINGS.get(each.name.lower(), each.name)
+                name = _CANONICAL_HEADERS.get(each.name.lower(), each.name)
                 self._writers.append(_Writer(each.key, each.location, name, expand))
-        self._template = PathTemplate(operation.path, holes)
+        self._template = _PathTemplate(operation.path, variables)
         arguments = {each.key for each in operation.parameters}
         self._body = operation.body and BodyBuilder(operation.body, arguments, operation.input, definitions)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return RequestBuilder, self._source
+        return RequestBuilder, self._init_args
 
     def build(self, arguments: JsonObject) -> UpstreamRequest:
         """Build the request. Raises ToolError for an argument that cannot be sent."""
@@ -173,7 +108,7 @@ def _write(request: UpstreamRequest, writer: _Writer, value: Json) -> None:
     try:
         text = writer.expand(value)
     except ValueError as error:
-        raise unsendable_argument(writer.argument, error) from None
+        raise argument_error(writer.argument, error) from None
     if text is None:
         return
     if writer.location in ("query", "querystring"):
@@ -184,26 +119,110 @@ def _write(request: UpstreamRequest, writer: _Writer, value: Json) -> None:
         request.headers[writer.name] = text.strip(" \t")
 
 
-def _expander(parameter: Parameter, taken: set[str]) -> Callable[[Json], str | None]:
+def _create_expander(parameter: Parameter, used_names: set[str]) -> Callable[[Json], str | None]:
+    """Return the function that serializes a parameter's value, by its media type or its style."""
     name, location, media_type = parameter.name, parameter.location, parameter.media_type
     if isinstance(parameter, QueryStringParam):
         fields = {field.name: field for field in parameter.fields}
-        return lambda value: _query_string(value, media_type or "application/x-www-form-urlencoded", fields)
+        return lambda value: _encode_query_string(value, media_type or "application/x-www-form-urlencoded", fields)
     if media_type:
         plain = ParameterSerializer(name, location, "simple", explode=False, reserved=False)
         if location == "header" and is_json(media_type):
             # Servers read a header as Latin-1, so only JSON's own escapes carry other characters.
-            return lambda value: _NOT_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], as_json(value).decode())
-        return lambda value: plain.expand(as_document(value, media_type))
+            return lambda value: _NOT_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], to_json(value).decode())
+        return lambda value: plain.expand(to_media_type(value, media_type))
     expand = ParameterSerializer(
-        name, location, parameter.style, parameter.explode, parameter.allow_reserved, taken
+        name, location, parameter.style, parameter.explode, parameter.allow_reserved, used_names
     ).expand
     if delimiters := parameter.inner_delimiters:
-        return lambda value: expand(with_inner_joined(value, delimiters))
+        return lambda value: expand(join_inner_arrays(value, delimiters))
     return expand
 
 
-def _query_string(value: Json, media_type: str, fields: Mapping[str, Field]) -> str:
+def _encode_query_string(value: Json, media_type: str, fields: Mapping[str, Field]) -> str:
     if essence(media_type) != "application/x-www-form-urlencoded":
-        return percent(as_document(value, media_type))
-    return query_text(encode_form(value, fields))
+        return percent_encode(to_media_type(value, media_type))
+    return quote_query(encode_form(value, fields))
+
+
+class _PathVariable(NamedTuple):
+    """A variable of a path template, with its argument and the function that serializes it."""
+
+    argument: str
+    expand: Callable[[Json], str | None]
+
+    def fill(self, arguments: JsonObject) -> str:
+        """Serialize the variable's argument. Raises ToolError if it is missing or cannot be sent."""
+        try:
+            if (value := arguments.get(self.argument)) is None:
+                raise ValueError("it is part of the path and needs a value")
+            return self.expand(value) or ""
+        except ValueError as error:
+            raise argument_error(self.argument, error) from None
+
+
+class _PathTemplate:
+    """An operation's path template, parsed into literal text and variables."""
+
+    def __init__(self, template: str, variables: Mapping[str, _PathVariable]) -> None:
+        path, _, query = template.partition("#")[0].partition("?")
+        self._segments = [
+            _parse_template(segment, variables, quote_path) for segment in path.removeprefix("/").split("/")
+        ]
+        self._root = "/" if path else ""
+        self._query = _parse_template(query, variables, quote_query)
+
+    def path(self, arguments: JsonObject) -> str:
+        """Expand the path. Raises ToolError for an argument that would lead to another path."""
+        last = self._segments[-1]
+        texts = [
+            each if isinstance(each, str) else _expand_segment(each, arguments, each is last) for each in self._segments
+        ]
+        return self._root + "/".join(texts)
+
+    def query(self, arguments: JsonObject) -> str:
+        """Expand the query string that some specs write into the path."""
+        if isinstance(self._query, str):
+            return self._query
+        return "".join(
+            part if isinstance(part, str) else part.fill(arguments).replace("&", "%26") for part in self._query
+        )
+
+
+def _parse_template(
+    text: str, variables: Mapping[str, _PathVariable], escape: Callable[[str], str]
+) -> str | list[str | _PathVariable]:
+    pieces = PLACEHOLDER.split(text)
+    if len(pieces) == 1:
+        return escape(text)
+    return [
+        variables.get(piece) or escape(f"{{{piece}}}") if index % 2 else escape(piece)
+        for index, piece in enumerate(pieces)
+        if piece
+    ]
+
+
+def _expand_segment(parts: list[str | _PathVariable], arguments: JsonObject, last: bool) -> str:
+    text, argument = "", ""
+    for part in parts:
+        if isinstance(part, str):
+            text += part
+            continue
+        argument = part.argument
+        text += part.fill(arguments)
+        if not text:
+            raise argument_error(argument, ValueError("it is part of the path and cannot be empty"))
+    # With allowReserved the text holds real slashes. One may end the path, where it marks a folder.
+    if ("." in text or "%2" in text or "/" in text) and _escapes_path(text.removesuffix("/") if last else text):
+        raise argument_error(
+            argument, ValueError('a path segment that is empty, "." or ".." would lead to another path')
+        )
+    return text
+
+
+def _escapes_path(text: str) -> bool:
+    """Tell whether text has a segment that a server could read as empty, "." or ".."."""
+    segments = text.split("/")
+    return any(
+        not each or unquote(each.partition(";")[0]) == "." or _PARENT_SEGMENT.search(unquote(each)) for each in segments
+    )

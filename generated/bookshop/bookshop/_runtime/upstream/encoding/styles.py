@@ -1,4 +1,4 @@
-"""OpenAPI's table of styles, which extends RFC 6570, for each place in a request."""
+"""Serializes parameters in OpenAPI's styles, which extend RFC 6570, and values as text, JSON or bytes."""
 
 import binascii
 import re
@@ -17,7 +17,7 @@ _MAX_EXPONENT = 400
 _DATA_URL = re.compile(r"data:([^,]*?);base64,", re.IGNORECASE)
 _TO_STANDARD_BASE64 = bytes.maketrans(b"-_", b"+/")
 
-Escape = Callable[[str], str]
+_Escape = Callable[[str], str]
 
 _NESTED = (list, dict)
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]*")
@@ -26,12 +26,115 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
 
 
-def unsendable_argument(argument: str, error: ValueError) -> ToolError:
+class _Operator(NamedTuple):
+    """An expression operator, as in the table of RFC 6570, appendix A."""
+
+    first: str
+    separator: str
+    named: bool
+    if_empty: str = "="
+
+
+class _Location(NamedTuple):
+    """The default operator and the escape functions of a parameter location."""
+
+    operator: _Operator
+    escape: _Escape
+    escape_reserved: _Escape
+
+
+class ParameterSerializer:
+    """A serializer for one parameter, by its location and style.
+
+    `used_names` are the names of the other parameters there, which the keys of an exploded object must not use.
+    """
+
+    def __init__(
+        self, name: str, location: str, style: Style, explode: bool, reserved: bool, used_names: Set[str] = frozenset()
+    ) -> None:
+        rules = _LOCATIONS[location]
+        self._operator = _PATH_OPERATORS.get(style, rules.operator) if location == "path" else rules.operator
+        self._escape = check_cookie_value if style == "cookie" else rules.escape_reserved if reserved else rules.escape
+        self._escape_key = percent_encode if self._operator.named else self._escape
+        self._delimiter = self._escape(DELIMITERS[style]) if style in DELIMITERS else ","
+        self._deep = style == "deepObject" and self._operator.named
+        self._explode = explode
+        self._name = name
+        self._escaped_name = check_cookie_value(name) if style == "cookie" else percent_encode(name)
+        self._prefix = self._operator.first + (f"{self._escaped_name}=" if self._operator.named else "")
+        self._used_names = used_names
+
+    def expand(self, value: Json) -> str | None:
+        """Serialize a value. Return None for an empty array or object, which RFC 6570 treats as undefined."""
+        if not isinstance(value, _NESTED):
+            text = self._escape(to_text(value))
+            return self._prefix + text if text else self._operator.first + self._with_name("")
+        members = list(self._members(value))
+        return self._operator.first + self._operator.separator.join(members) if members else None
+
+    def _members(self, value: list[Json] | JsonObject) -> Iterator[str]:
+        if self._deep:
+            yield from (self._pair(key, text) for key, text in deep_object_pairs(self._name, value))
+        elif not self._explode:
+            if texts := flatten(value):
+                yield self._with_name(self._delimiter.join(map(self._escape, texts)))
+        elif isinstance(value, list):
+            yield from (self._with_name(self._escape(text)) for text in flatten(value))
+        else:
+            if clash := next((key for key in value if key in self._used_names and key != self._name), None):
+                raise ValueError(f'its key "{clash}" is the name of another parameter')
+            yield from (self._pair(key, text) for key, text in explode_object(value))
+
+    def _with_name(self, escaped: str) -> str:
+        if not self._operator.named:
+            return escaped
+        return f"{self._escaped_name}={escaped}" if escaped else self._escaped_name + self._operator.if_empty
+
+    def _pair(self, key: str, text: str) -> str:
+        return self._escape_key(key) + ("=" + self._escape(text) if text else self._operator.if_empty)
+
+
+def flatten(value: list[Json] | JsonObject) -> list[str]:
+    """List as text an array's items, or an object's alternating keys and values. Nulls are left out."""
+    if isinstance(value, list):
+        return [to_text(item) for item in value if item is not None]
+    return [text for key, item in value.items() if item is not None for text in (key, to_text(item))]
+
+
+def join_inner_arrays(value: Json, delimiters: str) -> Json:
+    """Join each array inside an array into a string, with one of `delimiters` for each level."""
+    if not delimiters or not isinstance(value, list):
+        return value
+    items = (join_inner_arrays(item, delimiters[1:]) for item in value)
+    return [delimiters[0].join(flatten(item)) if isinstance(item, list) else item for item in items]
+
+
+def explode_object(value: JsonObject) -> Iterator[tuple[str, str]]:
+    """Yield a name and a value for each property. An array repeats its name for each item."""
+    for key, item in value.items():
+        if isinstance(item, list):
+            yield from ((key, text) for text in flatten(item))
+        else:
+            yield from deep_object_pairs(key, item)
+
+
+def deep_object_pairs(name: str, value: Json) -> Iterator[tuple[str, str]]:
+    """Yield deepObject pairs at any depth, with arrays indexed as Stripe, PHP and qs read them: `items[0][price]`."""
+    if isinstance(value, _NESTED):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from deep_object_pairs(f"{name}[{key}]", item)
+    elif value is not None:
+        yield name, to_text(value)
+
+
+def argument_error(argument: str, error: ValueError) -> ToolError:
+    """Build the ToolError for an argument that cannot be serialized."""
     cause = f"it holds a character that {error.encoding} lacks" if isinstance(error, UnicodeEncodeError) else error
     return ToolError(f'Argument "{argument}" cannot be sent: {cause}.')
 
 
 def essence(media_type: str) -> str:
+    """Return a media type in lower case, without its parameters."""
     return media_type.partition(";")[0].strip().lower()
 
 
@@ -39,8 +142,8 @@ def is_json(media_type: str) -> bool:
     return essence(media_type).endswith(("/json", "+json"))
 
 
-def as_text(value: Json) -> str:
-    """A scalar as a URL spells it, with every digit and no exponent. An array or an object is JSON."""
+def to_text(value: Json) -> str:
+    """Serialize a value as text: a number with every digit and no exponent, and an array or object as JSON."""
     if isinstance(value, str):
         return value
     if isinstance(value, bool):
@@ -52,14 +155,15 @@ def as_text(value: Json) -> str:
         if abs(number.adjusted()) > _MAX_EXPONENT:
             return repr(value)
         return format(number.to_integral_value() if _is_whole(number) else number, "f")
-    return as_json(value).decode()
+    return to_json(value).decode()
 
 
-def with_integers(value: Json) -> Json:
+def floats_to_ints(value: Json) -> Json:
+    """Convert every whole float in a value to an integer."""
     if isinstance(value, dict):
-        return {key: with_integers(each) for key, each in value.items()}
+        return {key: floats_to_ints(each) for key, each in value.items()}
     if isinstance(value, list):
-        return [with_integers(each) for each in value]
+        return [floats_to_ints(each) for each in value]
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e39:
         # The nearest float may be whole where the literal is not, or be another whole number.
         number = Decimal(repr(value))
@@ -71,20 +175,25 @@ def _is_whole(number: Decimal) -> bool:
     return number == number.to_integral_value()
 
 
-def as_json(value: Json, retype: Callable[[Json], Json] = with_integers) -> bytes:
-    """JSON Schema takes 5.0 for an integer and typed APIs do not. `retype` gets a value that may hold such a number."""
+def to_json(value: Json, coerce: Callable[[Json], Json] = floats_to_ints) -> bytes:
+    """Encode a value as JSON, passing it through `coerce` if it may hold a whole float.
+
+    JSON Schema accepts 5.0 as an integer, but typed APIs do not.
+    """
     data = encode(value)
     for pattern in _MAYBE_WHOLE:
         if pattern.search(data):
-            return encode(retype(value))
+            return encode(coerce(value))
     return data
 
 
-def as_document(value: Json, media_type: str) -> str:
-    return as_json(value).decode() if is_json(media_type) else as_text(value)
+def to_media_type(value: Json, media_type: str) -> str:
+    """Serialize a value as JSON for a JSON media type, and otherwise as text."""
+    return to_json(value).decode() if is_json(media_type) else to_text(value)
 
 
-def in_charset(text: str, media_type: str) -> bytes:
+def encode_charset(text: str, media_type: str) -> bytes:
+    """Encode text in a media type's charset, UTF-8 by default. Raises ValueError if that is not possible."""
     declared = re.search(r';\s*charset="?([^";\s]+)', media_type, re.IGNORECASE)
     try:
         return text.encode(declared[1] if declared else "utf-8")
@@ -93,7 +202,10 @@ def in_charset(text: str, media_type: str) -> bytes:
 
 
 def decode_file(value: Json) -> tuple[bytes, str]:
-    """The bytes of base64 in either alphabet, padded or not, and the media type if it came as a data: URL."""
+    """Decode a file argument to its bytes and, if it is a data: URL, its media type.
+
+    Either base64 alphabet is accepted, padded or not. Raises ValueError for anything else.
+    """
     if not isinstance(value, str):
         raise ValueError("a file is given as a base64 string")
     header = _DATA_URL.match(value)
@@ -105,135 +217,45 @@ def decode_file(value: Json) -> tuple[bytes, str]:
     return data, header[1] if header else ""
 
 
-def percent(text: str) -> str:
+def percent_encode(text: str) -> str:
+    """Percent-encode all but the unreserved characters."""
     return text if _UNRESERVED.fullmatch(text) else quote(text, safe="")
 
 
-def _keeping(reserved: str) -> Escape:
-    """RFC 6570's reserved expansion, which passes percent-encoded triples too, less what would end the value."""
+def _reserved_escape(reserved: str) -> _Escape:
+    """Return a function that percent-encodes text but keeps `reserved` characters and existing escapes.
+
+    This is RFC 6570's reserved expansion. Callers leave out of `reserved` the characters that would end the value.
+    """
     return lambda text: quote(_STRAY_PERCENT.sub("%25", text), safe=reserved + "%")
 
 
-path_text = _keeping("/:@!$&'()*+,;=")
+quote_path = _reserved_escape("/:@!$&'()*+,;=")
 
-query_text = _keeping("/?:@!$&'()*+,;=[]")
+quote_query = _reserved_escape("/?:@!$&'()*+,;=[]")
 
 
-def header_text(text: str) -> str:
+def check_header_value(text: str) -> str:
+    """Return text unchanged. Raises ValueError if a header cannot hold it."""
     if _CONTROL.search(text):
         raise ValueError("a header cannot hold a line break or another control character")
     return text
 
 
-def cookie_text(text: str) -> str:
+def check_cookie_value(text: str) -> str:
+    """Return text unchanged. Raises ValueError if a cookie cannot hold it."""
     if ";" in text:
         raise ValueError("a cookie cannot hold a semicolon")
-    return header_text(text)
+    return check_header_value(text)
 
 
-class Operator(NamedTuple):
-    """The columns of RFC 6570, appendix A."""
+_SIMPLE = _Operator("", ",", named=False)
 
-    first: str
-    separator: str
-    named: bool
-    if_empty: str = "="
-
-
-class Place(NamedTuple):
-    operator: Operator
-    escape: Escape
-    escape_reserved: Escape
-
-
-_SIMPLE = Operator("", ",", named=False)
-
-_PLACES = {
-    "path": Place(_SIMPLE, percent, path_text),
-    "query": Place(Operator("", "&", named=True), percent, _keeping("/?:@!$'()*,;=")),
-    "header": Place(_SIMPLE, header_text, header_text),
-    "cookie": Place(Operator("", "; ", named=True), percent, _keeping("/?:@!$&'()*+,=[]#")),
+_LOCATIONS = {
+    "path": _Location(_SIMPLE, percent_encode, quote_path),
+    "query": _Location(_Operator("", "&", named=True), percent_encode, _reserved_escape("/?:@!$'()*,;=")),
+    "header": _Location(_SIMPLE, check_header_value, check_header_value),
+    "cookie": _Location(_Operator("", "; ", named=True), percent_encode, _reserved_escape("/?:@!$&'()*+,=[]#")),
 }
 
-_PATH_OPERATORS = {"label": Operator(".", ".", named=False), "matrix": Operator(";", ";", named=True, if_empty="")}
-
-
-class ParameterSerializer:
-    """How one parameter is written. `taken` are the names beside it, which the keys of an object cannot claim."""
-
-    def __init__(
-        self, name: str, location: str, style: Style, explode: bool, reserved: bool, taken: Set[str] = frozenset()
-    ) -> None:
-        place = _PLACES[location]
-        self._operator = _PATH_OPERATORS.get(style, place.operator) if location == "path" else place.operator
-        self._escape = cookie_text if style == "cookie" else place.escape_reserved if reserved else place.escape
-        self._escape_key = percent if self._operator.named else self._escape
-        self._delimiter = self._escape(DELIMITERS[style]) if style in DELIMITERS else ","
-        self._deep = style == "deepObject" and self._operator.named
-        self._explode = explode
-        self._name = name
-        self._escaped_name = cookie_text(name) if style == "cookie" else percent(name)
-        self._lead = self._operator.first + (f"{self._escaped_name}=" if self._operator.named else "")
-        self._taken = taken
-
-    def expand(self, value: Json) -> str | None:
-        """None for an array or object with nothing in it, which RFC 6570 counts as undefined."""
-        if not isinstance(value, _NESTED):
-            text = self._escape(as_text(value))
-            return self._lead + text if text else self._operator.first + self._named("")
-        members = list(self._members(value))
-        return self._operator.first + self._operator.separator.join(members) if members else None
-
-    def _members(self, value: list[Json] | JsonObject) -> Iterator[str]:
-        if self._deep:
-            yield from (self._pair(key, text) for key, text in bracketed(self._name, value))
-        elif not self._explode:
-            if texts := flattened(value):
-                yield self._named(self._delimiter.join(map(self._escape, texts)))
-        elif isinstance(value, list):
-            yield from (self._named(self._escape(text)) for text in flattened(value))
-        else:
-            if claimed := next((key for key in value if key in self._taken and key != self._name), None):
-                raise ValueError(f'its key "{claimed}" is the name of another parameter')
-            yield from (self._pair(key, text) for key, text in spread(value))
-
-    def _named(self, escaped: str) -> str:
-        if not self._operator.named:
-            return escaped
-        return f"{self._escaped_name}={escaped}" if escaped else self._escaped_name + self._operator.if_empty
-
-    def _pair(self, key: str, text: str) -> str:
-        return self._escape_key(key) + ("=" + self._escape(text) if text else self._operator.if_empty)
-
-
-def flattened(value: list[Json] | JsonObject) -> list[str]:
-    """An array's items, or an object's keys and values in turn."""
-    if isinstance(value, list):
-        return [as_text(item) for item in value if item is not None]
-    return [text for key, item in value.items() if item is not None for text in (key, as_text(item))]
-
-
-def with_inner_joined(value: Json, delimiters: str) -> Json:
-    """An array in which each array has become one text."""
-    if not delimiters or not isinstance(value, list):
-        return value
-    items = (with_inner_joined(item, delimiters[1:]) for item in value)
-    return [delimiters[0].join(flattened(item)) if isinstance(item, list) else item for item in items]
-
-
-def spread(value: JsonObject) -> Iterator[tuple[str, str]]:
-    """Each property under its own name, which an array repeats."""
-    for key, item in value.items():
-        if isinstance(item, list):
-            yield from ((key, text) for text in flattened(item))
-        else:
-            yield from bracketed(key, item)
-
-
-def bracketed(name: str, value: Json) -> Iterator[tuple[str, str]]:
-    """deepObject at any depth, with arrays indexed as Stripe, PHP and qs read them: `items[0][price]`."""
-    if isinstance(value, _NESTED):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from bracketed(f"{name}[{key}]", item)
-    elif value is not None:
-        yield name, as_text(value)
+_PATH_OPERATORS = {"label": _Operator(".", ".", named=False), "matrix": _Operator(";", ";", named=True, if_empty="")}

@@ -1,4 +1,4 @@
-"""A value as XML, laid out by the XML Objects of its schema."""
+"""Serializes a value as XML, following the XML Objects in its schema."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from html import escape
 
 from ...declarations import Json, Schema
 from ...schemas.walk import layers
-from .styles import as_text
+from .styles import to_text
 
 _NAME = re.compile(r"[^\W\d][\w.-]*(?::[^\W\d][\w.-]*)?")
 _FORBIDDEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -17,11 +17,13 @@ _XSI = "http://www.w3.org/2001/XMLSchema-instance"
 
 
 @dataclass(slots=True)
-class Element:
+class _Element:
+    """The attributes and serialized content of an element."""
+
     attributes: dict[str, str] = field(default_factory=dict)
     content: list[str] = field(default_factory=list)
 
-    def markup(self, name: str) -> str:
+    def serialize(self, name: str) -> str:
         opening = name
         for key, text in self.attributes.items():
             opening += f' {key}="{escape(text).translate(_WHITESPACE)}"'
@@ -29,74 +31,78 @@ class Element:
 
 
 class XmlWriter:
+    """An XML serializer for the values of one schema."""
+
     def __init__(self, layout: Schema, definitions: Mapping[str, Schema]) -> None:
         self._layout = layout
         self._definitions = {**definitions, **layout.get("$defs", {})}
-        self._known: dict[int, Schema] = {}
+        self._cache: dict[int, Schema] = {}
 
     def write(self, value: Json) -> str:
+        """Serialize a value, or return a string that is already XML. Raises ValueError for what XML cannot hold."""
         if isinstance(value, str) and value.lstrip().startswith("<"):
             return value
-        schema = self._merged(self._layout)
-        document = Element()
+        schema = self._merge(self._layout)
+        document = _Element()
         # A document has one root, so even an unwrapped array gets an element.
         self._add(document, "root", value, schema | {"xml": schema["xml"] | {"nodeType": "element"}})
         return "".join(document.content)
 
-    def _add(self, parent: Element, name: str, value: Json, schema: Schema) -> None:
+    def _add(self, parent: _Element, name: str, value: Json, schema: Schema) -> None:
         xml = schema["xml"]
-        kind = xml.get("nodeType") or _implied_kind(xml, value)
-        if kind == "element":
+        node_type = xml.get("nodeType") or _default_node_type(xml, value)
+        if node_type == "element":
             name = xml.get("name", name)
-            element = Element()
+            element = _Element()
             self._fill(element, name, value, schema)
-            parent.content.append(element.markup(_qualified(name, xml, element)))
+            parent.content.append(element.serialize(_qualify(name, xml, element)))
         elif value is None:
             return
-        elif kind == "attribute":
+        elif node_type == "attribute":
             # An attribute without a prefix is in no namespace, and must not change its element's.
-            name = _qualified(xml.get("name", name), xml if "prefix" in xml else {}, parent)
-            parent.attributes[name] = _characters(value)
-        elif kind == "cdata":
-            parent.content.append(f"<![CDATA[{_characters(value).replace(']]>', ']]]]><![CDATA[>')}]]>")
+            name = _qualify(xml.get("name", name), xml if "prefix" in xml else {}, parent)
+            parent.attributes[name] = _to_xml_text(value)
+        elif node_type == "cdata":
+            parent.content.append(f"<![CDATA[{_to_xml_text(value).replace(']]>', ']]]]><![CDATA[>')}]]>")
         else:
             self._fill(parent, name, value, schema)
 
-    def _fill(self, element: Element, name: str, value: Json, schema: Schema) -> None:
+    def _fill(self, element: _Element, name: str, value: Json, schema: Schema) -> None:
         if value is None:
             element.attributes |= {"xmlns:xsi": _XSI, "xsi:nil": "true"}
         elif isinstance(value, dict):
             properties = schema["properties"]
-            others = self._merged(schema.get("additionalProperties"))
+            others = self._merge(schema.get("additionalProperties"))
             # XML schemas are mostly sequences, so the spec's order goes before the caller's.
             for key in filter(value.__contains__, properties | value):
-                self._add(element, key, value[key], self._merged(properties[key]) if key in properties else others)
+                self._add(element, key, value[key], self._merge(properties[key]) if key in properties else others)
         elif isinstance(value, list):
-            leading = [self._merged(each) for each in schema.get("prefixItems", ())]
-            rest = self._merged(schema.get("items"))
+            leading = [self._merge(each) for each in schema.get("prefixItems", ())]
+            rest = self._merge(schema.get("items"))
             for index, item in enumerate(value):
                 self._add(element, name, item, leading[index] if index < len(leading) else rest)
         else:
-            element.content.append(escape(_characters(value), quote=False).replace("\r", "&#13;"))
+            element.content.append(escape(_to_xml_text(value), quote=False).replace("\r", "&#13;"))
 
-    def _merged(self, schema: Json) -> Schema:
-        """One schema with all that this one refers to or combines. The nearest keyword wins."""
-        if id(schema) in self._known:
-            return self._known[id(schema)]
+    def _merge(self, schema: Json) -> Schema:
+        """Merge a schema with all those that it references or combines. The nearest keyword wins."""
+        if id(schema) in self._cache:
+            return self._cache[id(schema)]
         merged: Schema = {"xml": {}, "properties": {}}
         for each in layers([schema], self._definitions):
             merged |= each | {key: merged[key] | each.get(key, {}) for key in ("xml", "properties")}
-        self._known[id(schema)] = merged
+        self._cache[id(schema)] = merged
         return merged
 
 
-def _implied_kind(xml: Schema, value: Json) -> str:
+def _default_node_type(xml: Schema, value: Json) -> str:
     if xml.get("attribute"):
         return "attribute"
     return "none" if isinstance(value, list) and not xml.get("wrapped") else "element"
 
 
-def _qualified(name: str, xml: Schema, declaring: Element) -> str:
+def _qualify(name: str, xml: Schema, declaring: _Element) -> str:
+    """Return a name with its prefix, and declare its namespace on `declaring`. Raises ValueError if it is invalid."""
     prefix = xml.get("prefix")
     qualified = f"{prefix}:{name}" if prefix and ":" not in name else name
     if not (qualified.isascii() and qualified.isalpha()) and not _NAME.fullmatch(qualified):
@@ -106,8 +112,8 @@ def _qualified(name: str, xml: Schema, declaring: Element) -> str:
     return qualified
 
 
-def _characters(value: Json) -> str:
-    text = as_text(value)
+def _to_xml_text(value: Json) -> str:
+    text = to_text(value)
     if not text.isprintable() and _FORBIDDEN.search(text):
         raise ValueError("XML cannot hold a control character")
     return text

@@ -1,35 +1,14 @@
-"""Bounds the requests that one process works on at once, and the memory of their bodies."""
+"""Bounds the memory that the large request bodies of one process take together."""
 
 import asyncio
-
-from ..errors import UNAVAILABLE, RpcError
 
 MAX_BUFFERED = 64 << 20
 SMALL_BODY = 256 << 10
 """A body up to this size never waits for memory. uvicorn buffers as much for each connection anyway."""
 
 
-class Capacity:
-    """A context manager that holds one place. It refuses at once where there is none, for a queue only adds delay."""
-
-    __slots__ = ("_limit", "_taken")
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._taken = 0
-
-    def __enter__(self) -> None:
-        if self._taken >= self._limit:
-            message = f"The server is overloaded, with {self._limit} requests under way (MCP_MAX_CONCURRENCY)."
-            raise RpcError(UNAVAILABLE, f"{message} This one was not started. Try again.", None, {"retry-after": "1"})
-        self._taken += 1
-
-    def __exit__(self, *_error: object) -> None:
-        self._taken -= 1
-
-
 class BodyBudget:
-    """Bounds the memory of the large request bodies in a process, by making their readers wait.
+    """A memory budget for large request bodies, whose readers wait while it is used up.
 
     Only bytes that have arrived count, so that a Content-Length cannot reserve anything. One body at a time may go over
     the budget, since bodies that are each half read would otherwise wait for each other.
