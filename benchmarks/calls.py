@@ -44,26 +44,26 @@ def run(server, row, calls):
     return cpu_seconds(server.child.pid) - before, elapsed
 
 
-def microseconds(servers, row, rounds=ROUNDS):
+def microseconds(servers, row):
     """Each server's median over rounds in which they take turns."""
     calls, times = dict.fromkeys(servers, CONNECTIONS), {name: [] for name in servers}
     for name, server in servers.items():
         while (elapsed := run(server, row, calls[name])[1]) < ROUND_SECONDS:
             calls[name] = round(calls[name] * min(4, 1.2 * ROUND_SECONDS / elapsed))
-    for _ in range(rounds):
+    for _ in range(ROUNDS):
         for name, server in servers.items():
             times[name].append(run(server, row, calls[name])[0] / calls[name] * 1e6)
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def compare(starters, spec, rows, ca="", rounds=ROUNDS):
+def compare(starters, spec, rows, ca=""):
     """Microseconds by row and server, and peak megabytes by server."""
     with running_api(ca) as api, ExitStack() as stack:
         servers = {name: stack.enter_context(start(spec, api, ca)) for name, start in starters.items()}
         for name, server in servers.items():
             for row in SMALL:
                 run(server, row, WARM_UP.get(name, WARM_UP["mcpgen"]))
-        times = {row: microseconds(servers, row, rounds) for row in rows}
+        times = {row: microseconds(servers, row) for row in rows}
         return times, {name: peak_rss_mb(server.child.pid) for name, server in servers.items()}
 
 

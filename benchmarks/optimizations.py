@@ -1,6 +1,7 @@
 """What each optimization of the HTTP server saves. One that saves less than the target is not worth its code."""
 
 import shutil
+import statistics
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,7 +10,8 @@ from calls import SMALL, TOOLS, compare
 from harness import contenders, shop
 from harness.tables import print_table, target
 
-ROUNDS, LEAST_SAVING = 25, 0.03
+# Two processes of one server differ by a few percent, so each is started several times.
+STARTS, LEAST_SAVING = 9, 0.03
 TIMER_PER_REQUEST = """
 def _watch_soon(self, channel):
     if channel._deadline:
@@ -32,22 +34,24 @@ WITHOUT = {
 
 def patched(module, code, spec, api, ca):
     copy = spec.with_stem(Path(module).stem)
-    shutil.copytree(spec.with_suffix(""), copy.with_suffix(""))
+    shutil.copytree(spec.with_suffix(""), copy.with_suffix(""), dirs_exist_ok=True)
     [path] = copy.with_suffix("").glob(f"*/_runtime/{module}")
     path.write_text(f"{path.read_text('utf-8')}\n{code}\n", "utf-8")
     return contenders.mcpgen(copy, api, ca)
 
 
-def cells(label, row, times):
-    saving = 1 - times["mcpgen"] / times[label]
-    return [label, row.label, times["mcpgen"], times[label], target(f"{saving:.1%}", saving >= LEAST_SAVING)]
+def cells(label, row, runs):
+    kept, without = (statistics.median(times[row][name] for times in runs) for name in ("mcpgen", label))
+    saving = 1 - kept / without
+    return [label, row.label, kept, without, target(f"{saving:.1%}", saving >= LEAST_SAVING)]
 
 
 def main():
     servers = {"mcpgen": contenders.mcpgen} | {label: partial(patched, *patch) for label, patch in WITHOUT.items()}
     with TemporaryDirectory() as scratch:
-        times, _ = compare(servers, contenders.built(shop.write(Path(scratch), TOOLS)), SMALL, rounds=ROUNDS)
-    rows = [cells(label, *each) for label in WITHOUT for each in times.items()]
+        spec = contenders.built(shop.write(Path(scratch), TOOLS))
+        runs = [compare(servers, spec, SMALL)[0] for _ in range(STARTS)]
+    rows = [cells(label, row, runs) for label in WITHOUT for row in SMALL]
     print_table(["Optimization", "Call", "With (µs)", "Without (µs)", f"Saving (target {LEAST_SAVING:.0%})"], rows)
 
 
