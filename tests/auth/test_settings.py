@@ -56,7 +56,7 @@ def test_no_credential_can_be_meant_for_several_apis(make_app, env):
 
 
 def test_a_missing_library_is_named(make_app, monkeypatch):
-    monkeypatch.delitem(sys.modules, "mcpgen.runtime.auth.verifier", raising=False)
+    monkeypatch.delitem(sys.modules, "mcpgen.runtime.auth.jwt_verifier", raising=False)
     monkeypatch.setitem(sys.modules, "jwt", None)
     with pytest.raises(SettingError, match="extra oauth"):
         make_app(**OAUTH)

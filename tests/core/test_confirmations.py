@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from mcpgen.runtime.declarations import Confirm, Field, JsonBody
+from mcpgen.runtime.elicitation.confirmation import abridge
 from mcpgen.runtime.errors import SettingError
 from support.client import accept, text_of
 from support.pets import ADD_PET, DELETE_PET, PETS, arguments, with_tools
@@ -167,6 +168,19 @@ def test_no_argument_hides_or_imitates_a_part_of_the_request(start, upstream):
         assert headline.startswith(r"Add Rex? GET /pets\u202e\x1b[8m") and len(headline) < 250
         assert line == f"POST {upstream.url}/pets" and sent.endswith('"price":-1}')
         assert len(message) < 20_000 and ("more characters" in sent) == (padding > 5000)
+
+
+@pytest.mark.parametrize(
+    "request_text",
+    [
+        "POST /a\n\n<r><a>{0}</a><force>1</force><b>{0}</b></r>",
+        "POST /a\nCookie: a={0}; force=1; b={0}",
+        "DELETE /a/{0}/force/{0}",
+        "DELETE /a/{0}?force=1&b={0}",
+    ],
+)
+def test_long_values_do_not_hide_one_between_them(request_text):
+    assert "force" in abridge(request_text.format("x" * 15_000))
 
 
 def test_a_question_offers_choices_of_any_type(start, upstream):

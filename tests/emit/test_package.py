@@ -203,8 +203,8 @@ def test_only_a_server_with_tasks_lists_their_settings(file, task):
 @pytest.mark.parametrize(
     ("description", "summary"),
     [
-        ("Lists, e.g. pets. Then more.", "Lists, e.g. pets."),
-        ("One\ntwo", "One"),
+        ("Lists, e.g. pets. Then more.", "Lists, e.g. pets"),
+        ("One\ntwo\n\nThree", "One two"),
         ("word " * 99, "word " * 31 + "word…"),
     ],
 )

@@ -137,6 +137,18 @@ def test_a_waiting_2025_question_keeps_the_port_open_and_a_hung_call_is_cut_off(
     assert writes == [("DELETE", "ok"), ("POST", "cancelled")]
 
 
+def test_ctrl_c_cuts_off_a_hung_call(depot, env, upstream):
+    release = Event()
+    upstream.answer = lambda seen: release.wait(60) and Answer()
+    with running(depot, **env, MCP_DRAIN_TIMEOUT="1s") as server, ThreadPoolExecutor() as pool:
+        pool.submit(Client(server.url).try_call, "add_item", ITEM)
+        wait_for(lambda: upstream.requests, "the call")
+        server.child.send_signal(signal.SIGINT)
+        server.child.wait(20)
+        release.set()
+        assert [line["outcome"] for line in log_lines(server) if line["message"] == "write"] == ["cancelled"]
+
+
 def test_connections_that_wait_to_be_accepted_are_served_before_the_port_closes(depot, env, upstream):
     async def call_while_paused(server):
         connections = [Connection(server.port) for _ in range(64)]

@@ -63,7 +63,7 @@ def test_a_link_becomes_a_get_with_one_key(bench, link, expected):
     schemes = (ApiKey("key", location="query", parameter="key"),)
     secured = {"schemes": schemes, "needs": (("key",),), "env": {"MCP_AUTH_KEY": "k"}}
     api = bench(f"{HOME}/v1", "POST", idempotency_header="Once", **secured)
-    request = api.upstreams.follow(api.operation, api.prepare(), link)
+    request = api.upstreams.link_request(api.operation, api.prepare(), link)
     assert api.upstreams.describe(api.operation, request) == f"GET {HOME}{expected}\nAccept: application/json"
 
 
@@ -71,4 +71,4 @@ def test_a_link_becomes_a_get_with_one_key(bench, link, expected):
 def test_a_link_cannot_leave_the_origin(bench, link):
     api = bench(HOME)
     with pytest.raises(ToolError, match="link"):
-        api.upstreams.follow(api.operation, api.prepare(), link)
+        api.upstreams.link_request(api.operation, api.prepare(), link)

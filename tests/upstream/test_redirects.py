@@ -122,3 +122,8 @@ def test_a_redirect_to_a_refusal_or_a_sign_in_page_is_a_failure(bench, upstream,
     assert "has taken" not in str(caught.value)
     assert ("may have been carried out" in str(caught.value)) == (method == "POST")
     assert [line for line in upstream.lines if "/things" in line.split("?")[0]] == [f"{method} /things"]
+
+
+def test_a_read_keeps_the_status_of_an_error_at_a_path_named_like_a_sign_in_page(bench, upstream):
+    upstream.answer = redirect(301, "/orgs/new/sso", Answer(status=404))
+    assert bench(upstream.url).call().status == 404

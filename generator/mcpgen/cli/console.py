@@ -10,9 +10,9 @@ from contextlib import contextmanager
 
 from .. import diagnostics
 from ..diagnostics import Finding
+from ..runtime.text import INVISIBLE
 
-# Control characters, and those that reorder or break a line on screen.
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_UNPRINTABLE = re.compile(f"[{INVISIBLE}]")
 _REFRESH_SECONDS = 0.5
 _ERASE_LINE = "\r\x1b[K"
 
@@ -27,7 +27,7 @@ class CommandError(Exception):
 
 def escape_controls(text: str) -> str:
     """Escape control characters as JSON does, so that JSON text keeps its meaning."""
-    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    return _UNPRINTABLE.sub(lambda match: json.dumps(match[0])[1:-1], text)
 
 
 def print_out(text: str) -> None:

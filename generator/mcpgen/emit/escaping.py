@@ -4,11 +4,13 @@ import json
 import re
 import unicodedata
 
-# Listed, because str.isprintable() varies with the Python version and the output must not.
-_INVISIBLE = r"\x7f-\xa0\xad\u061c\u180e\u2000-\u200f\u2028-\u202f\u205f-\u206f\ufeff\ufff9-\uffff"
+from ..runtime.text import INVISIBLE
+
+# Source code also escapes unusual spaces and marks. They are listed, as str.isprintable() varies with the version.
+_SPACES_AND_MARKS = r"\xa0\xad\u061c\u180e\u2000-\u200f\u202f\u205f-\u206f\ufff9-\uffff"
 _SURROGATES = r"\ud800-\udfff"
-_HIDDEN_ABOVE_ASCII = re.compile(rf"[{_INVISIBLE}{_SURROGATES}\U000e0000-\U000e007f]")
-_HIDDEN = re.compile(rf"[\x00-\x1f]|{_HIDDEN_ABOVE_ASCII.pattern}")
+_HIDDEN_IN_JSON = re.compile(f"[{INVISIBLE}{_SPACES_AND_MARKS}{_SURROGATES}]")
+_HIDDEN = re.compile(rf"[\t\n]|{_HIDDEN_IN_JSON.pattern}")
 _NOT_ALWAYS_ONE_COLUMN = re.compile(r"[^\x00-\xac\xae-\u02ff]")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)]")
 
@@ -26,7 +28,7 @@ def escape_invisible_json(document: str) -> str:
     """Escape each character of a JSON document that is invisible or reorders its neighbours."""
     if document.isascii() and "\x7f" not in document:
         return document
-    return _HIDDEN_ABOVE_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], document)
+    return _HIDDEN_IN_JSON.sub(lambda match: json.dumps(match[0])[1:-1], document)
 
 
 def line(text: str) -> str:

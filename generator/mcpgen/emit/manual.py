@@ -1,15 +1,14 @@
 """The content of a server's README and .env.example: its settings, tools and host configuration."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..runtime.declarations import JsonObject, Operation, Server, Tool
 from ..runtime.settings import Settings
+from ..runtime.text import first_sentence
 from ..runtime.upstream.variables import URL, Variable, is_absolute, preferred_variable, variables
 from .literals import json_document
 
-_SENTENCE_END = re.compile(r"(?<=\.)\s+(?=[A-Z])|\n")
 _MAX_SUMMARY = 160
 
 
@@ -90,7 +89,5 @@ def _summarize(tool: Tool) -> ToolSummary:
     request = f"{tool.method} {tool.path}" if isinstance(tool, Operation) else ""
     effect = "reads" if tool.hints.read_only else "destructive" if tool.hints.destructive else "writes"
     notes = [effect, *["asks first"] * bool(tool.confirm), *["deprecated"] * tool.deprecated]
-    summary = _SENTENCE_END.split(tool.description.strip() or tool.title, maxsplit=1)[0]
-    if len(summary) > _MAX_SUMMARY:
-        summary = summary[:_MAX_SUMMARY].rsplit(" ", 1)[0] + "…"
+    summary = first_sentence(tool.description.strip() or tool.title, _MAX_SUMMARY)
     return ToolSummary(request, ", ".join(notes), summary)

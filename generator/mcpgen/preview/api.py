@@ -184,7 +184,7 @@ class _Views:
             "source": built.project.source,
             "disabledReason": self.instance.disabled_reason,
             "missingUrl": bool(self.instance.missing_urls),
-            "targets": [] if self.instance.missing_urls else list(filter(None, self._service.upstreams.targets)),
+            "targets": [] if self.instance.missing_urls else list(filter(None, self._service.upstreams.base_urls)),
             "variables": [
                 {"name": name, "meaning": meaning, "set": bool(settings.environ.get(name))}
                 for name, meaning in variables_to_set(server).items()

@@ -90,7 +90,7 @@ class Service:
         self.store = open_store(server.name, settings)
         self._telemetry = open_telemetry(server, settings)
         self.upstreams = Upstreams(server, settings, client)
-        self.vault = Vault([server.name, *self.upstreams.targets], settings.state_keys, self.store)
+        self.vault = Vault([server.name, *self.upstreams.base_urls], settings.state_keys, self.store)
         self.catalog = Catalog(server, settings)
         self._discovery = Discovery(server)
         self.subscriptions = Subscriptions(self._discovery.capabilities, self.store)
@@ -176,7 +176,7 @@ class Service:
     def _open_tasks(self) -> "Tasks":
         from ..tasks.extension import Tasks
 
-        return Tasks(self.server, self.settings, self.executor, self.vault, self.store, self.upstreams.targets)
+        return Tasks(self.server, self.settings, self.executor, self.vault, self.store, self.upstreams.base_urls)
 
     def _methods(self) -> tuple[dict[str, Method], dict[str, Method]]:
         server, declared = self.server, self._discovery.capabilities
