@@ -29,7 +29,7 @@ class Change:
     """The kind of thing that changed: `server`, `tool`, `resource` or `prompt`."""
     name: str
     path: str
-    """The part that changed, such as `arguments.items[].sku` or `output.total`. Empty for the whole."""
+    """The path to the field that changed, such as `arguments.items[].sku`. Empty for the whole tool or other item."""
     message: str
 
 

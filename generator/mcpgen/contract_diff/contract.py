@@ -235,7 +235,7 @@ class _ToolComparer:
 
 
 class _Normalizer:
-    """A normalizer of one server's schemas.
+    """A converter of one server's schemas to NormalForm, which flattens `$ref` and `allOf`.
 
     Schemas that refer only to the server's definitions share one Scope, so each definition is compared once.
     """

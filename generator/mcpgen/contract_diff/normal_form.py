@@ -38,9 +38,9 @@ class Scope:
         self._cache: dict[tuple[frozenset[int], frozenset[int]], NormalForm] = {}
 
     def normalize(self, schemas: Iterable[Subschema], decided: frozenset[int] = frozenset()) -> "NormalForm":
-        """Return the normal form of the intersection of `schemas`.
+        """Return the intersection of `schemas`, with `$ref` and `allOf` flattened.
 
-        `decided` holds the ids of the `anyOf` and `oneOf` lists from which a branch is already among them.
+        `decided` holds the ids of the `anyOf` and `oneOf` lists of which one subschema is already among `schemas`.
         """
         parts = breadth_first(map(_without_false, schemas), self._included)
         kept = {id(part): part for part in parts if part.keys() - {"$ref", "allOf"}}
@@ -55,7 +55,7 @@ def _without_false(schema: Json) -> Json:
 
 
 class NormalForm:
-    """A schema as a flat list of parts, all of which a value must match."""
+    """A schema flattened into `parts`: itself and its `allOf` and `$ref` subschemas, which must all match."""
 
     def __init__(self, parts: tuple[Schema, ...], scope: Scope, decided: frozenset[int]) -> None:
         self.parts = parts
@@ -63,11 +63,11 @@ class NormalForm:
         self.decided = decided
 
     def keyword_values(self, keyword: str) -> list[Json]:
-        """Return the keyword's value in each part that has it."""
+        """Return every value of the keyword in the schema and in its `allOf` and `$ref` subschemas."""
         return [part[keyword] for part in self.parts if keyword in part]
 
     def is_identical(self, other: "NormalForm") -> bool:
-        """Return whether both are written identically, with no `$ref`. Compares text, as True == 1 in Python."""
+        """Return whether two schemas are written identically, with no `$ref`. Compares text, as True == 1 in Python."""
         text = repr(self.parts)
         return not self.decided and not other.decided and "'$ref'" not in text and text == repr(other.parts)
 
@@ -114,7 +114,7 @@ class NormalForm:
 
     @cached_property
     def choice(self) -> tuple[str, list[Subschema]] | None:
-        """The next `anyOf` or `oneOf` to expand, as its keyword and branches."""
+        """The next `anyOf` or `oneOf` to expand, as its keyword and subschemas."""
         return next(iter(self._choices), None) if len(self._choices) + len(self.decided) <= _MAX_CHOICES else None
 
     @property
@@ -128,7 +128,7 @@ class NormalForm:
 
     @cached_property
     def branches(self) -> list["NormalForm"]:
-        """The schema combined with each branch of `choice`, or only itself if there is none."""
+        """The schema combined with each subschema of its next `anyOf` or `oneOf`, or only itself if there is none."""
         if self.choice is None:
             return [self]
         _, branches = self.choice

@@ -25,7 +25,7 @@ class Effect(Enum):
     NARROWS = auto()
     WIDENS = auto()
     CHANGES = auto()
-    """May both narrow and widen the set."""
+    """May both narrow and widen the set of valid values."""
     ADDS_PROPERTY = auto()
     """Allows a property that was rejected."""
     NEUTRAL = auto()
@@ -126,7 +126,7 @@ class SchemaComparer:
                     queue.append(_Child(prefix + found.path, found.pair))
 
     def _explore(self, root: _Pair) -> None:
-        """Compare all that `root` reaches, and mark the pairs from which a difference can be reached."""
+        """Compare all subschema pairs under `root`, and mark those from which a difference can be reached."""
         pending, to_mark = [root], []
         while pending:
             if (pair := pending.pop()) in self._found:
@@ -303,7 +303,7 @@ def _describe_replacement(was: str, now: str) -> str:
 
 
 class _BranchMatcher:
-    """A matcher of old union branches to new ones, by similarity.
+    """A matcher of the old subschemas of an `anyOf` or `oneOf` to the new ones, by similarity.
 
     A poor match overstates a change but never hides one.
     """
@@ -312,9 +312,9 @@ class _BranchMatcher:
         self._features: dict[tuple[NormalForm, int], frozenset[Hashable]] = {}
 
     def match(self, olds: list[NormalForm], news: list[NormalForm]) -> list[int | None]:
-        """Return the index of the most similar new branch for each old one, or None.
+        """Return the index of the most similar new `anyOf` or `oneOf` subschema for each old one, or None.
 
-        Ties prefer an unmatched branch.
+        Ties prefer an unmatched subschema.
         """
         found: list[int | None] = []
         for old in olds:
@@ -349,17 +349,17 @@ class _BranchMatcher:
 
 
 def _alternatives(form: NormalForm) -> list[NormalForm]:
-    """Return a union's branches, split by type, without those that no value matches."""
+    """Return the subschemas of an `anyOf` or `oneOf`, split by type, without those that no value matches."""
     return [each for branch in form.branches for each in branch.by_type() if not each.excludes(each)]
 
 
 def _may_overlap(form: NormalForm) -> bool:
-    """Return whether a value may match two branches of a `oneOf`. If so, widening a branch can narrow the whole."""
+    """Return whether a value may match two subschemas of a `oneOf`. If so, widening one can narrow the whole."""
     return form.exclusive and not all(one.excludes(other) for one, other in combinations(form.branches, 2))
 
 
 def _branch_label(branch: NormalForm) -> str:
-    """Describe a branch by what distinguishes it from the others."""
+    """Describe an `anyOf` or `oneOf` subschema by what distinguishes it from the others."""
     if branch.values:
         return format_values(branch.values)
     choices = {name: each.values or () for name, each in branch.properties.items()}

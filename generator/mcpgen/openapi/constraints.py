@@ -273,7 +273,7 @@ def _unescape(token: str) -> str:
 
 
 class _InexactCondition(Exception):
-    """A condition that cannot be copied exactly. The message gives the reason."""
+    """A conditional keyword, such as `not` or `if`, that cannot be copied exactly. The message gives the reason."""
 
 
 def copy_conditions(merged: MergedSchema, hidden: Set[str], merger: SchemaMerger, findings: Findings) -> list[Schema]:
@@ -296,7 +296,7 @@ def copy_conditions(merged: MergedSchema, hidden: Set[str], merger: SchemaMerger
 
 
 def with_conditions(schema: Schema, added: list[Schema]) -> Schema:
-    """Add conditions to a schema, under `allOf` if it already has their keywords."""
+    """Add conditional keywords, such as `not` and `if`, to a schema, under `allOf` if it already has them."""
     for condition in added:
         fits = schema.keys().isdisjoint(condition)
         schema = schema | (condition if fits else {"allOf": [*schema.get("allOf", ()), condition]})

@@ -55,7 +55,7 @@ class Components:
         self.schemas = dict(root["definitions"].items()) | dict(root["components"]["schemas"].items())
 
     def name(self, *nodes: Node, variant: str = "") -> str:
-        """Return a definition name for the nodes. It depends only on their location, not on the order of visits."""
+        """Return a `$defs` name for the schemas. It depends only on their location, not on the order of visits."""
         last = nodes[-1]
         if len(nodes) == 1 and (name := self._names.get(last.identity) or self._aliases.get(last.identity)):
             return with_digest(name, variant) if variant else name
@@ -109,21 +109,21 @@ class Components:
 
 @dataclass
 class MergedSchema:
-    """The combined keywords of a schema and of those it includes through `$ref` and `allOf`."""
+    """The combined keywords of its members: a schema and those that it includes through `$ref` and `allOf`."""
 
     node: Node
     values: Keywords = field(default_factory=dict)
-    """The value of each keyword, from the last member that has it."""
+    """The value of each keyword, from the last of the merged schemas that has it."""
     owners: dict[str, Node] = field(default_factory=dict)
-    """The last member that has each keyword."""
+    """The last of the merged schemas that has each keyword."""
     properties: dict[str, tuple[Node, ...]] = field(default_factory=dict)
     items: tuple[Node, ...] = ()
-    """The `items` of the last two members that have one."""
+    """The `items` of the last two merged schemas that have one."""
     required: dict[str, None] = field(default_factory=dict)
     choices: list[list[Node]] = field(default_factory=list)
     """The alternatives of each `anyOf` and `oneOf`, except `null`."""
     conditional_members: list[Node] = field(default_factory=list)
-    """The members that have a keyword in CONDITIONS. All apply, and a `then` belongs to its own member's `if`."""
+    """The merged schemas with a keyword in CONDITIONS. All apply, and a `then` belongs to its own schema's `if`."""
     nullable: bool = False
     targets: list[Node] = field(default_factory=list)
     """The targets of the `$ref`s, outermost first."""
@@ -169,7 +169,7 @@ class SchemaMerger:
         self._cache: dict[tuple[object, ...], MergedSchema] = {}
 
     def merge(self, *nodes: Node) -> MergedSchema:
-        """Merge the nodes and everything that they include."""
+        """Merge the schemas and everything that they include through `$ref` and `allOf`."""
         key = nodes[0].identity if len(nodes) == 1 else tuple(node.identity for node in nodes)
         if (merged := self._cache.get(key)) is None:
             merged = self._cache[key] = self._through_ref(nodes) or self._merge_members(nodes, follow=True)
@@ -190,13 +190,13 @@ class SchemaMerger:
         return [*(self.merge(each) for group in merged.choices for each in group), merged]
 
     def items_of(self, merged: MergedSchema) -> tuple[Node, ...]:
-        """Return the last member's `items`, preceded by the previous member's if the two conflict."""
+        """Return the last `items` among the merged `allOf` subschemas, preceded by the one before if they conflict."""
         if len(merged.items) > 1 and _conflicting_keyword(*(self.merge(each).values for each in merged.items)):
             return merged.items
         return (merged["items"],)
 
     def merge_local(self, *nodes: Node) -> MergedSchema:
-        """Merge the nodes without following `$ref`s, whose targets are only listed."""
+        """Merge the schemas without following `$ref`s, whose targets are only listed."""
         if len(nodes) == 1 and isinstance(nodes[0].value, dict) and _APPLICATORS.isdisjoint(nodes[0].value):
             return self.merge(*nodes)
         return self._merge_members(nodes, follow=False)

@@ -65,8 +65,8 @@ def with_digest(name: str, identity: str) -> str:
 def assign_names(candidates: Sequence[Sequence[str]], taken: Iterable[str] = ()) -> list[str]:
     """Choose a unique name for each item from its list of candidates.
 
-    In round N, an unnamed item gets its Nth candidate if that is valid, unused and not another item's Nth too. All
-    lists have the same length, an empty candidate skips its round, and the last candidate must be unique.
+    In pass N, an unnamed item gets its Nth candidate if that is valid, unused and not another item's Nth too. All
+    lists have the same length, an empty candidate skips its pass, and the last candidate must be unique.
     """
     names, used = [""] * len(candidates), set(taken)
     for this_round in zip(*candidates, strict=True):
