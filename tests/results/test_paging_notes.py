@@ -89,6 +89,14 @@ MORE, NO_WAY = (
 )
 
 
+@pytest.mark.parametrize("rows", [ROWS, ROWS * 1000], ids=["short", "long"])
+@pytest.mark.parametrize("more", [{}, {"has_more": True}, {"pageInfo": {"endCursor": "b"}}])
+def test_a_record_from_a_tool_with_a_limit_is_a_page_only_if_it_says_so(upstream, start, rows, more):
+    upstream.answer = Answer({"id": 3, "rows": rows, **more})
+    result = start(server(tool({"limit": INT}))).call("things", {"limit": len(rows)})
+    assert notes(result) == (f"{MORE} {NO_WAY}" if more else "")
+
+
 def repeat(**changes):
     return f"For the next page, repeat the call with {json.dumps(changes, separators=(',', ':'))}."
 

@@ -25,7 +25,7 @@ from .auth.authenticator import Authenticate
 from .declarations import Server
 from .errors import SettingError
 from .observability.logs import configure_logging
-from .server.connections import has_limits, limit_connections
+from .server.connections import is_own_server, limit_connections
 from .server.dependencies import Dependencies, DependencyRunner, enclosing_dependencies, proceed
 from .server.http import Endpoint
 from .server.process import allow_many_connections
@@ -127,7 +127,7 @@ class McpApp(FastAPI):
         """Start the service, and set up the process too unless it belongs to an app that hosts this one."""
         server = find_uvicorn()
         self._shutdown = Shutdown(self.service, server, None if has_lifespan else self.close)
-        if self._is_root or (server and has_limits(server)):
+        if self._is_root or (server and is_own_server(server)):
             allow_many_connections()
             # In a program that is no server, such as a script with a test client, stdout may carry results.
             streams.unblock(stdout=server is not None and threading.current_thread() is threading.main_thread())
@@ -165,7 +165,7 @@ class McpApp(FastAPI):
 
     async def _readiness(self, _request: Request) -> JSONResponse:
         """Answer /readyz. It asks neither the store nor the API, as all replicas would then fail together."""
-        if self._shutdown and self._shutdown.begun:
+        if self._shutdown and self._shutdown.draining:
             return JSONResponse({"status": "draining"}, 503)
         return JSONResponse({"status": "ready"})
 

@@ -100,7 +100,7 @@ class Context:
 
     @property
     def state(self) -> JsonObject:
-        """The handler's own JSON, kept encrypted between rounds and never shown to the client."""
+        """The handler's own JSON, kept encrypted across its questions to the user and never shown to the client."""
         self._dialogue.journal.state_read = True
         return self._dialogue.record.state
 
@@ -125,11 +125,11 @@ class Context:
         return await self._host.call_api(api, request, self._call)
 
     async def once(self, function: Callable[..., Json], /, *args: Any, **kwargs: Any) -> Json:
-        """Run a side effect of your own in one round only. Returns its result as JSON, or raises ToolError."""
+        """Run a side effect once, even if the handler is rerun. Returns its result as JSON, or raises ToolError."""
         return await self._host.call_once(partial(function, *args, **kwargs), self._call)
 
     async def confirm(self, message: str, *, covers: str | Iterable[str] = ()) -> bool:
-        """Ask yes or no. After a yes, this branch runs the destructive tools in `covers` without asking again."""
+        """Ask yes or no. After a yes, this asyncio task runs the destructive tools in `covers` without asking again."""
         agreed = not self._host.confirms or await self._dialogue.confirm(message)
         if agreed:
             self._dialogue.journal.tree.branch().covers.update([covers] if isinstance(covers, str) else covers)
@@ -152,7 +152,7 @@ class Context:
         return self._dialogue.can_ask(request or form("", {}))
 
     async def inputs(self, requests: Mapping[str, JsonObject]) -> dict[str, JsonObject]:
-        """Send several input requests in one round, and return the client's responses under the same keys."""
+        """Send several input requests at once, and return the client's responses under the same keys."""
         return await self._dialogue.ask_all(requests)
 
     async def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:

@@ -29,9 +29,9 @@ _ESCAPE = re.compile(
 _HEX_ALPHANUMERIC = rb"(?:3[0-9]|[46][1-9a-fA-F]|[57][0-9aA])"
 # By first byte, as a pattern that starts with a literal is searched ten times faster.
 _ESCAPED_ALPHANUMERIC = {
-    b"\\": re.compile(rb"\\(?:u00|x)" + _HEX_ALPHANUMERIC),
-    b"%": re.compile(rb"%(?:25)*+" + _HEX_ALPHANUMERIC),
-    b"#": re.compile(rb"#(?:[xX]0*+" + _HEX_ALPHANUMERIC + rb"|0*+(?:[4-9]|1[0-2])[0-9]);"),
+    ord("\\"): re.compile(rb"\\(?:u00|x)" + _HEX_ALPHANUMERIC),
+    ord("%"): re.compile(rb"%(?:25)*+" + _HEX_ALPHANUMERIC),
+    ord("#"): re.compile(rb"#(?:[xX]0*+" + _HEX_ALPHANUMERIC + rb"|0*+(?:[4-9]|1[0-2])[0-9]);"),
 }
 _MAX_LAYERS = 5
 _MAX_ESCAPES_ON_LOOP = 5000
@@ -49,12 +49,13 @@ class Secret:
         self.value = value
         self._label = label
         self._suspected = suspected
-        self._runs = sorted(_ALPHANUMERIC.findall(value.encode(errors="replace")), key=len, reverse=True)[:3]
+        runs = sorted(_ALPHANUMERIC.findall(value.encode(errors="replace")), key=len, reverse=True)
+        self._runs = [run[:64] for run in runs[:3]]
 
     def may_occur_in(self, data: bytes) -> bool:
         """Check for the secret's longest alphanumeric runs, which cheaply rules out nearly every reply."""
         # rfind takes half the time of `in`, which prepares for a worst case that a short run cannot cause.
-        return all(data.rfind(run[:64]) >= 0 for run in self._runs)
+        return -1 not in map(data.rfind, self._runs)
 
     def pattern(self, strict: bool) -> bytes | None:
         """Return a regular expression whose first group matches the secret, or None if it cannot be told from data."""
@@ -89,6 +90,8 @@ def mask(secrets: Secrets, data: bytes, *, strict: bool = False, replacement: st
 
     `strict` is for errors and logs, where masking a short password that is only a word costs less than showing it.
     """
+    if not (secrets := _candidates(secrets, data)):
+        return data
     pieces, position = [], 0
     for start, end in sorted(_find(secrets, data, strict)):
         if start >= position:
@@ -120,7 +123,8 @@ def mask_value(secrets: Secrets, value: T) -> T:
 
 def holds_secret(secrets: Secrets, data: bytes) -> bool:
     """Tell whether bytes hold a secret, in UTF-8, UTF-16 or UTF-32."""
-    return bool(secrets) and any(_find(secrets, data.replace(b"\0", b""), strict=False))
+    data = data.replace(b"\0", b"") if secrets else b""
+    return any(_find(_candidates(secrets, data), data, strict=False))
 
 
 def refuse_redacted(data: bytes) -> None:
@@ -132,14 +136,20 @@ def refuse_redacted(data: bytes) -> None:
         )
 
 
-def _find(secrets: Secrets, data: bytes, strict: bool) -> Iterator[tuple[int, int]]:
-    """Yield the span in `data` of each secret that any layer of decoding reveals."""
+def _candidates(secrets: Secrets, data: bytes) -> Secrets:
+    """Return the secrets that a quick search cannot rule out."""
     if not secrets:
-        return
+        return secrets
     if len(data) > _MAX_BYTES_ON_LOOP:
         leave_loop()
-    if not any(first in data and pattern.search(data) for first, pattern in _ESCAPED_ALPHANUMERIC.items()):
-        secrets = [each for each in secrets if each.may_occur_in(data)]
+    for first, pattern in _ESCAPED_ALPHANUMERIC.items():
+        if first in data and pattern.search(data):
+            return secrets
+    return [each for each in secrets if each.may_occur_in(data)]
+
+
+def _find(secrets: Secrets, data: bytes, strict: bool) -> Iterator[tuple[int, int]]:
+    """Yield the span in `data` of each secret that any layer of decoding reveals."""
     if not (patterns := [pattern for each in secrets if (pattern := each.pattern(strict))]):
         return
     if sum(map(data.count, b"\\%&")) > _MAX_ESCAPES_ON_LOOP:

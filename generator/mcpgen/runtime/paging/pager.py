@@ -1,6 +1,9 @@
 """Fetches the pages of a call, merges them, and writes the note on how to get the next."""
 
+import re
 from collections import OrderedDict
+from collections.abc import Collection
+from functools import lru_cache
 
 import msgspec
 from msgspec import Raw, Struct
@@ -18,7 +21,7 @@ from ..store.base import StoreError
 from ..store.vault import Vault, compute_digest, digest
 from ..upstream.messages import Reply
 from ..upstream.sender import Send, Upstreams
-from .envelope import MAX_MEMBERS, METADATA, Envelope, Fields, is_paging_member, read_envelope
+from .envelope import IDENTIFIERS, MAX_MEMBERS, METADATA, Envelope, Fields, is_paging_member, read_envelope
 from .next_page import ListPage, NextPage, Position, request_for
 from .page_arguments import PAGE, PageArguments, normalize_key, page_arguments
 
@@ -30,8 +33,9 @@ _MAX_POSITIONS = 4096
 _OVER_BUDGET = "no more fit in a result"
 _REPEATED = "the API gave a page again"
 _PAST_THE_END = (404, 416)
-_PAGING_KEYWORDS = (b"next", b"more", b'"total', b'count"', b'last"', b"continu", b"truncated")
+_PAGING_KEYWORDS = (b"next", b"more", b'"total', b'count"', b'last"', b"continu", b"cursor", b"truncated")
 _SAMPLE_SIZE = 4096
+_RECORD = re.compile(rb'\{[^{[]{0,1000}?"(?:%b)":' % "|".join(sorted(IDENTIFIERS)).encode())
 
 
 class _PageToken(Struct, frozen=True, array_like=True):
@@ -139,7 +143,10 @@ class Pager:
     def _may_be_page(self, operation: Operation, page: Page) -> bool:
         paging = self._paging_arguments(operation)
         declared = operation.paginate or (
-            paging.repeatable and (paging.page or paging.offset or paging.cursor or paging.size or paging.after)
+            paging.repeatable
+            and (
+                paging.page or paging.offset or paging.cursor or paging.after or (paging.size and not _is_record(page))
+            )
         )
         return bool(declared or isinstance(page, _TokenPage) or _looks_like_page(page))
 
@@ -368,6 +375,11 @@ class _PageAccumulator:
                 self._lists.setdefault(fields, []).append(bytes(memoryview(array)[1:-1]))
 
 
+def _is_record(page: Page) -> bool:
+    """Check cheaply whether a reply is an object that has an id or a name of its own, before any nested value."""
+    return isinstance(page.payload, Document) and bool(_RECORD.match(page.payload.data))
+
+
 def _looks_like_page(page: Page) -> bool:
     """Check cheaply whether a reply could be a page, for a tool with no paging arguments."""
     headers, payload = page.reply.headers, page.payload
@@ -380,15 +392,24 @@ def _looks_like_page(page: Page) -> bool:
         return any(map(headers.__contains__, ("x-total-count", "x-total", "x-next-page", "content-range")))
     if (start := data.find(b"[")) < 0:
         return False
-    # An envelope's own members come before its lists or after them.
-    sample = data if len(data) <= 2 * _SAMPLE_SIZE else data[: min(start + 256, _SAMPLE_SIZE)] + data[-_SAMPLE_SIZE:]
-    if "x-total-count" not in headers and not any(map(sample.lower().__contains__, _PAGING_KEYWORDS)):
+    # Splitting a short reply costs less than searching it.
+    short = len(data) <= 2 * _SAMPLE_SIZE
+    if short and _is_unpaged_cached(tuple(payload.members)):
         return False
-    # Many records have a count or a total, and a record is a page only if it has a paging member.
-    members = payload.members
-    return len(members) <= MAX_MEMBERS and (
-        "id" not in members or any(map(is_paging_member, map(normalize_key, members)))
-    )
+    # An envelope's own members come before its lists or after them.
+    sample = (data if short else data[: min(start + 256, _SAMPLE_SIZE)] + data[-_SAMPLE_SIZE:]).lower()
+    if max(map(sample.rfind, _PAGING_KEYWORDS)) < 0 and "x-total-count" not in headers:
+        return False
+    return short or not _is_unpaged(payload.members)
+
+
+def _is_unpaged(names: Collection[str]) -> bool:
+    """Tell by its members' names whether an object is a map, or a record with no paging member."""
+    # Many records have a count or a total, so those prove nothing.
+    return len(names) > MAX_MEMBERS or ("id" in names and not any(map(is_paging_member, map(normalize_key, names))))
+
+
+_is_unpaged_cached = lru_cache(256)(_is_unpaged)
 
 
 def _merge(last: Document, lists: dict[Fields, list[bytes]], ambiguous: bool) -> Document:

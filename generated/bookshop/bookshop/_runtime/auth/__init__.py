@@ -1,1 +1,1 @@
-"""Authenticates and authorizes the server's clients. `verifier` checks JWTs."""
+"""Authenticates and authorizes the server's clients. `authenticator` checks their tokens."""

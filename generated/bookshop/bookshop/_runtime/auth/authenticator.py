@@ -25,7 +25,7 @@ from .protected_resource import ProtectedResource
 from .scopes import WWW_AUTHENTICATE
 
 if TYPE_CHECKING:
-    from .verifier import JwtVerifier
+    from .jwt_verifier import JwtVerifier
 
 
 Authenticate: TypeAlias = Callable[[HTTPConnection], Awaitable[Caller | None]]
@@ -132,7 +132,7 @@ class Authenticator:
 
 def _open_verifier(resource: ProtectedResource, server: Server, settings: Settings) -> "JwtVerifier":
     try:
-        from .verifier import JwtVerifier
+        from .jwt_verifier import JwtVerifier
     except ModuleNotFoundError:
         raise SettingError('MCP_OAUTH_ISSUER needs PyJWT, which the extra oauth has: pip install ".[oauth]"') from None
     return JwtVerifier(resource, server, settings)

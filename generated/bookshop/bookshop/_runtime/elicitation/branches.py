@@ -1,9 +1,9 @@
-"""Tracks the tree of asyncio tasks that a handler starts, so that each branch has a position that timing cannot change.
+"""Tracks the asyncio tasks that a handler starts, giving each a position that is the same in every run of the handler.
 
-A position is the index of the branch's last journal step, or `root`, followed by the tasks started since then. It has
-two forms. `7/1c29.5be0.0` names a task by its function and its arguments, and holds where the order changes, as when
-`asyncio.as_completed` starts its tasks from a set. `7/1c29.2` names it by its function and its order, and holds where
-the arguments change.
+A position is the journal index of the task's last call or question, or `root`, followed by the tasks started since
+then. It has two forms. `7/1c29.5be0.0` names a task by its function and its arguments, and holds where the order
+changes, as when `asyncio.as_completed` starts its tasks from a set. `7/1c29.2` names it by its function and its order,
+and holds where the arguments change.
 """
 
 import asyncio
@@ -27,41 +27,41 @@ from ..results.reply import UpstreamError
 from .volatile import leaves, possibly_generated
 
 Activity: TypeAlias = Literal["busy", "replay", "lock", "join"]
-"""What a branch is waiting for: its own work, the replay, a lock or semaphore, or other tasks."""
+"""What an asyncio task awaits: its own work, a match in the replay journal, a lock or semaphore, or other tasks."""
 
 _MAX_ARGUMENTS = 32
 _MAX_ARGUMENT_LENGTH = 200
 
 current: ContextVar["Branch | None"] = ContextVar("branch", default=None)
-"""The branch of the running code."""
+"""The replay state of the handler's asyncio task or thread that is running."""
 within_step: ContextVar[bool] = ContextVar("within_step", default=False)
-"""Whether the running code is inside a step, so that no later round will run it."""
+"""Whether the running code is inside a journaled call, so that no later run of the handler will execute it."""
 
 
 class Step(Struct, omit_defaults=True):
-    """A journal entry for one call or question. The field names are part of the store's format."""
+    """A replay journal entry: one call or question of a handler. The field names are part of the store's format."""
 
     name: str
     writes: bool
     position: str = ""
-    """The position of its branch. Empty in steps stored by 0.1.0, which match by `fingerprint` and `stage`."""
+    """The caller's `Branch.position`. Empty in entries stored by 0.1.0, which match by `fingerprint` and `stage`."""
     order: str = ""
-    """The same position, with tasks named by their order."""
+    """`position`, with asyncio tasks named by the order in which they started instead of by their arguments."""
     inputs: Raw = Raw(b"null")
     fingerprint: str = ""
-    """A digest of the inputs, for a question or a step stored by 0.1.0."""
+    """A digest of the inputs, for a question or an entry stored by 0.1.0."""
     stage: int = 0
-    """The number of answers that its branch had received."""
+    """The number of answers that the calling asyncio task had received."""
     state: str = ""
     """A digest of `ctx.state`, if the handler had read it and it was not empty."""
     keys: tuple[str, ...] = ()
     """A question's keys in `Record.answers`."""
     round_started: float = 0
     delay: float = 0
-    """Seconds since the previous step of its branch."""
+    """Seconds since the previous journaled call of the same asyncio task."""
     duration: float = 0
     ended: tuple[int, int] = (0, 0)
-    """The numbers of steps that had started and that had ended when this one ended."""
+    """The numbers of journaled calls that had started and that had ended when this one ended."""
     cancelled: bool = False
     value: Raw = Raw(b"null")
     binary: bool = False
@@ -74,7 +74,7 @@ class Step(Struct, omit_defaults=True):
 
     @property
     def size(self) -> int:
-        """An estimate of the step's size in memory, in bytes."""
+        """An estimate of the journal entry's size in memory, in bytes."""
         return 500 + len(self.position) + len(self.inputs) + len(self.value) + len(self.error or "")
 
     async def outcome(self) -> Json:
@@ -91,7 +91,10 @@ def writes_warning(steps: Iterable[Step]) -> str:
 
 
 class Branch:
-    """One asyncio task or thread of a handler, and its position in the journal."""
+    """One asyncio task or thread of a handler, and its position in the replay journal.
+
+    A position is the journal index of its last call, or `root`, followed by the path of tasks started since then.
+    """
 
     def __init__(self, tree: "Tree", position: str, order: str, parent: "Branch | None" = None) -> None:
         self.tree = tree
@@ -100,24 +103,24 @@ class Branch:
         self.order = order
         self.task: asyncio.Future[Any] | None = None
         self.started: Counter[str] = Counter()
-        """The tasks started from this position, by function, and by function and arguments."""
+        """The child tasks started since its last journaled call, by function, and by function and arguments."""
         self.waiting = 0
-        """The number of its calls that are waiting to be matched to a recorded step."""
+        """The number of its calls that are waiting to be matched to an entry in the replay journal."""
         self.since: float = parent.since if parent else time.monotonic()
-        """The monotonic time at which its last step ended."""
+        """The monotonic time at which its last journaled call ended."""
         self.answers: int = parent.answers if parent else 0
         self.diverged: bool = parent.diverged if parent else False
-        """Whether its history may differ from the recorded one, so that recorded answers do not apply."""
+        """Whether its calls so far may differ from the journaled ones, so that recorded answers do not apply."""
         self.state_changed: bool = parent.state_changed if parent else False
-        """Whether its last step was a write that was recorded with a different `ctx.state`."""
+        """Whether its last journaled call was a write that was recorded with a different `ctx.state`."""
         self.covers: set[str] = set()
-        """The tools that a confirmation in this branch covers, here and in its descendants."""
+        """The tools that `ctx.confirm(covers=...)` has approved for this asyncio task and its descendants."""
         self._joined_covers: set[str] = set(parent._joined_covers) if parent else set()
         tree.live.add(self)
 
     @property
     def activity(self) -> Activity:
-        """What the branch is waiting for now."""
+        """What this asyncio task is waiting for now."""
         if self.waiting:
             return "replay"
         # asyncio has no public way to ask what a task awaits. Without this one, a wait ends only by its timeout.
@@ -136,26 +139,26 @@ class Branch:
         return "join" if joins else "busy"
 
     def advance(self, index: int) -> None:
-        """Set the position to just after the step at `index`."""
+        """Move this asyncio task's position to just after the replay journal entry at `index`."""
         self.position = self.order = str(index)
         self.started.clear()
 
     def can_reach(self, step: Step) -> bool:
-        """Return whether this branch, or a task that it has yet to start, may come to a step's position."""
+        """Return whether this asyncio task, or one that it has yet to start, may still make a journaled call."""
         if step.position.startswith(f"{self.position}/") or step.order.startswith(f"{self.order}/"):
             function, _, count = step.order.split("/")[self.order.count("/") + 1].partition(".")
             return int(count) >= self.started[function]
         return step.position == self.position or step.order == self.order
 
     def is_covered(self, tool: str) -> bool:
-        """Return whether a `covers` of this branch, an ancestor or a finished child names the tool."""
+        """Return whether `ctx.confirm` approved the tool in this asyncio task, an ancestor or a finished child."""
         branch: Branch | None = self
         while branch and tool not in branch.covers:
             branch = branch.parent
         return branch is not None or tool in self._joined_covers
 
     def fork(self, coro: object) -> "Branch":
-        """Create the branch of a child task that runs `coro`."""
+        """Create the replay state of a child asyncio task that runs `coro`."""
         function = _checksum(getattr(coro, "__qualname__", ""))
         call = f"{function}.{_checksum(_stable_arguments(coro))}"
         position, order = f"{call}.{self.started[call]}", f"{function}.{self.started[function]}"
@@ -163,7 +166,7 @@ class Branch:
         return Branch(self.tree, f"{self.position}/{position}", f"{self.order}/{order}", self)
 
     def end(self, task: "asyncio.Future[Any] | None" = None) -> None:
-        """Remove the branch from the tree, and pass `diverged` and `covers` up to its parent."""
+        """Stop tracking this asyncio task, and pass its `diverged` flag and approved tools up to its parent."""
         if task and self.tree.closed and not task.cancelled():
             # A question unwinds every branch, and asyncio would log each one that nothing awaits.
             task.exception()
@@ -174,18 +177,18 @@ class Branch:
 
 
 class Tree:
-    """The branches of one run of a handler."""
+    """The asyncio tasks and threads of one run of a handler."""
 
     def __init__(self) -> None:
         self.closed = False
-        """Whether this run has stopped starting steps."""
+        """Whether this run of the handler has stopped starting journaled calls."""
         self.live: set[Branch] = set()
         self.root = Branch(self, "root", "root")
         self._last_busy = self.root
         self._untracked: dict[object, Branch] = {}
 
     def branch(self) -> Branch:
-        """Return the caller's branch. A thread or task that did not inherit the context has an unknown position."""
+        """Return the replay state of this asyncio task or thread. Without the context, its position is unknown."""
         if (branch := current.get()) and branch.tree is self:
             return branch
         owner = asyncio.current_task() if asyncio._get_running_loop() else threading.current_thread()
@@ -194,7 +197,7 @@ class Tree:
         return self._untracked[owner]
 
     def is_busy(self) -> bool:
-        """Return whether any branch can make progress while the replay blocks the others."""
+        """Return whether any of the handler's asyncio tasks is working, not waiting for replay, a lock or a task."""
         for branch in [self._last_busy] if self._is_busy(self._last_busy) else list(self.live):
             if self._is_busy(branch):
                 self._last_busy = branch
@@ -221,7 +224,7 @@ def _stable_arguments(coro: object) -> list[str]:
 
 
 class _TaskFactory:
-    """An asyncio task factory that gives each task of a handler a branch, and wraps the previous factory."""
+    """An asyncio task factory that tracks each task that a handler starts, and wraps the previous factory."""
 
     def __init__(self, previous: Any) -> None:
         self.previous = previous
@@ -260,7 +263,7 @@ class _TaskFactory:
 
 @contextmanager
 def tracking_tasks() -> Iterator[None]:
-    """Install the task factory for as long as any handler runs on this loop."""
+    """Install the asyncio task factory that tracks handlers' tasks, for as long as any handler runs on this loop."""
     loop = asyncio.get_running_loop()
     installed = loop.get_task_factory()
     factory = installed if isinstance(installed, _TaskFactory) else _TaskFactory(installed)

@@ -21,8 +21,8 @@ _FORM_KEYWORDS = ("minimum", "maximum", "minLength", "maxLength")
 _FORM_FORMATS = ("email", "uri", "date", "date-time")
 _MAX_QUOTE_LENGTH = 200
 _MAX_UNABRIDGED_LENGTH = 20_000
-# A string of JSON, a value of a form or a line of text, with the character before it, which keeps the search linear.
-_LONG_VALUE = re.compile(r'["&\n][^"&\n]{2000,}+')
+# A value of JSON, XML, a form or a cookie, or a line of text. The character before it keeps the search linear.
+_LONG_VALUE = re.compile(r'["&<;?\n][^"&<;?\n]{2000,}+')
 
 
 async def require_confirmation(
@@ -57,7 +57,7 @@ def abridge(request: str) -> str:
         return request
     if len(request) > LARGE_TO_SCAN:
         leave_loop()
-    return _LONG_VALUE.sub(_elide_middle, f"\n{request}")[1:]
+    return _LONG_VALUE.sub(_elide_middle, request)
 
 
 def _elide_middle(match: re.Match[str]) -> str:

@@ -1,7 +1,7 @@
-"""Runs one round of a call that may ask the user questions.
+"""Runs a call that may ask the user questions, until it finishes or needs an answer.
 
-A round is one run of the call from the start. An unanswered question ends it, and the next round begins with the
-answers and the recorded steps.
+An unanswered question ends the run. The next run (or "round") begins again from the start, with the answers and a
+journal of the calls already made.
 """
 
 import asyncio
@@ -36,17 +36,17 @@ ProgressCallback: TypeAlias = Callable[[float, float | None, str | None], Awaita
 
 
 class Record(Struct, omit_defaults=True):
-    """The state that one round passes to the next. The field names are part of the store's format."""
+    """The state passed between runs of a call that asks the user. The field names are part of the store's format."""
 
     answers: dict[str, JsonObject] = {}
     asked: dict[str, JsonObject] = {}
     """The unanswered questions, by key."""
     seconds: float = ANSWER_SECONDS
-    """The time that the user has to answer them."""
+    """The time that the user has to answer the questions in `asked`."""
     steps: list[Step] = []
     state: JsonObject = {}
     idle: int = 0
-    """The number of consecutive rounds that ignored an answer and only asked a different question."""
+    """The number of consecutive runs of the handler that ignored an answer and only asked a different question."""
 
     @property
     def warning(self) -> str:
@@ -55,14 +55,14 @@ class Record(Struct, omit_defaults=True):
 
 
 class InputRequired(BaseException):
-    """Raised to end a round that has a question. A BaseException, so `except Exception` does not catch it."""
+    """Raised to end a handler's run at an unanswered question. A BaseException, so `except Exception` misses it."""
 
 
 class Dialogue:
-    """The questions and answers of one round of a call."""
+    """The questions to the user, and their answers, in one run of a tool or handler."""
 
     def __init__(self, record: Record, capabilities: JsonObject, responses: JsonObject) -> None:
-        """Start a round. Responses that answer nothing in `record.asked` are ignored."""
+        """Prepare one run of the call. Responses that answer nothing in `record.asked` are ignored."""
         self.record = record
         self.capabilities = capabilities
         self.journal = Journal(record.steps, record.state, record.answers)
@@ -104,7 +104,7 @@ class Dialogue:
         return response
 
     async def ask_all(self, requests: Mapping[str, JsonObject]) -> dict[str, JsonObject]:
-        """Ask the questions in one round, and return the responses under the same keys."""
+        """Ask the questions in one MRTR round trip, and return the responses under the same keys."""
         return dict(zip(requests, await self._get_answers("inputs", requests), strict=True)) if requests else {}
 
     async def confirm(
@@ -178,7 +178,7 @@ class Dialogue:
 
 
 class CallContext(Struct):
-    """The caller, dialogue and callbacks of a running call."""
+    """The caller, elicitation state and callbacks of a running call."""
 
     caller: Caller
     dialogue: Dialogue
@@ -186,14 +186,14 @@ class CallContext(Struct):
     confirmed: bool = False
     """Whether the user confirmed the whole call, so that nested calls need no confirmation."""
     save_poll: Callable[[UpstreamRequest], Awaitable[None]] | None = None
-    """In a task, a callback that saves the status request for a job that the API has accepted."""
+    """In an MCP task, a callback that saves the request that polls a job which the upstream API has accepted."""
     poll: UpstreamRequest | None = None
-    """The status request that an earlier run of this task saved."""
+    """The request that polls the upstream API's job, if an earlier run of this MCP task saved one."""
 
 
 @contextmanager
 def report_writes_on_error(record: Record) -> Iterator[None]:
-    """Add the record's writes to any error that the block raises, and mask what a handler may have put in it."""
+    """Append the writes already made to any error that the block raises, and mask secrets in the error."""
     try:
         yield
     except (ToolError, RpcError) as error:

@@ -1,8 +1,8 @@
-"""Matches the steps of a run to those of earlier rounds.
+"""Matches the calls and questions of a handler's run to those that its earlier runs recorded in the replay journal.
 
-A step is the recorded one at its position if their names and inputs agree. A step can also move, as when a worker pool
-assigns its items differently: it is then matched by its inputs, once no branch can reach the recorded position. A step
-with no match waits until the rest of the record has been replayed, and only then counts as new.
+A call matches the entry at its position (see `branches`) if their names and inputs agree. A call can also move, as when
+a worker pool assigns its items differently: it is then matched by its inputs, once no asyncio task can reach the
+recorded position. A call with no match waits until the rest of the journal is replayed, and only then counts as new.
 """
 
 import asyncio
@@ -33,14 +33,14 @@ _SAME_CALLS = "A handler must make the same calls in each round, and take values
 
 
 class ReplayMismatch(Exception):
-    """The handler's steps differ from the recorded ones."""
+    """The handler's calls differ from those that its earlier runs recorded in the replay journal."""
 
 
 class Replay:
-    """The matching of one run's steps to the recorded steps."""
+    """A matcher of the calls in one run of a handler to those that its earlier runs recorded in the replay journal."""
 
     def __init__(self, steps: list[Step], known_values: list[Json], state: JsonObject) -> None:
-        """Index the steps. `known_values` holds the handler's other inputs: stored state, answers and arguments."""
+        """Index the journal. `known_values` holds the handler's other inputs: stored state, answers and arguments."""
         self._state = state
         self._steps = steps
         self._recorded = len(steps)
@@ -59,30 +59,30 @@ class Replay:
         self.short_ids = ""
         """The pattern of the short random ids that the handler can generate."""
         self._regenerated: dict[str, tuple[int, volatile.Change]] = {}
-        """The times and ids that this run generated anew for replayed writes, by their longest token."""
+        """The times and ids that this run of the handler regenerated for journaled writes, by their longest token."""
         self._replaced: dict[str, tuple[int, volatile.Change]] = {}
-        """The same changes, by the longest token of the value that was originally sent."""
+        """The entries of `_regenerated`, by the longest token of the value that was originally sent."""
         self._names: dict[int, tuple[Json, Step]] = {}
         """The regenerated names and ids, by object identity, since two readings of a coarse clock can be equal."""
         self._known: set[str] = set()
         self._indexing = self._index_tokens()
         self._lock = asyncio.Lock()
         self._legacy_state: str | None = None
-        """`ctx.state` when a step stored by 0.1.0 was matched with no evidence but its name."""
+        """`ctx.state` when a journal entry stored by 0.1.0 was matched with no evidence but its name."""
         longest = max((step.delay + step.duration * step.cancelled for step in steps), default=0)
         self._timeout = _GRACE_SECONDS + 2 * longest
         self._stalled = False
-        """Whether a wait for the remaining recorded steps gave up, and no step has been replayed since."""
+        """Whether a wait for the remaining journal entries to be replayed gave up, and none has been replayed since."""
         self._contenders = 0
-        """The number of branches that wait for a recorded step which another branch may still reach."""
+        """The number of asyncio tasks that wait for a journal entry which another task may still match."""
         self._progressed = time.monotonic()
         self._ready: list[tuple[tuple[int, int], int, float, asyncio.Event]] = []
         self._scheduler: asyncio.Task[None] | None = None
 
     async def find(self, incoming: Step, branch: Branch, fingerprint: str = "", *, wait: bool = True) -> Step | None:
-        """Return the recorded step, or None if `incoming` is new. `fingerprint` is the one that 0.1.0 would give it.
+        """Return the journal entry that matches the call `incoming`, or None if it is new. Raises ReplayMismatch.
 
-        Raises ReplayMismatch.
+        `fingerprint` is the digest of the inputs that 0.1.0 would give it.
         """
         index = None
         if self._legacy_state not in (None, incoming.state):
@@ -117,7 +117,7 @@ class Replay:
         return step
 
     def check_end(self, state: str) -> None:
-        """Raise ReplayMismatch if the handler returned without reaching a write that it had made."""
+        """Raise ReplayMismatch if the handler returned without reaching a write that it made in an earlier run."""
         self.tree.root.end()
         for index, step in self._pending.items():
             if (
@@ -128,7 +128,7 @@ class Replay:
                 raise _skipped_call_error(step)
 
     def track_unsent_names(self, step: Step, inputs: Json) -> None:
-        """Remember the names and ids in a replayed write's inputs that it was not sent with."""
+        """Remember the names and ids in a replayed write's inputs that differ from what was really sent."""
         sent = bytes(step.inputs)
         for field, value in volatile.leaves(inputs):
             is_name = type(value) in (str, int) and volatile.NAME_FIELD.search(field)
@@ -136,7 +136,7 @@ class Replay:
                 self._names[id(value)] = value, step
 
     def check_values(self, value: Json) -> None:
-        """Raise ReplayMismatch if `value` holds a new id in place of the one that a replayed write was sent with."""
+        """Raise ReplayMismatch if `value` holds a regenerated id, not the one that a journaled write really sent."""
         if not self._regenerated:
             return
         for _, leaf in volatile.leaves(value) if self._names else ():
@@ -153,7 +153,7 @@ class Replay:
                 raise _unsent_value_error(self._steps[index])
 
     async def _yield_to_loop(self, incoming: Step) -> None:
-        """Let other requests run during a long replay. Branches queue meanwhile, as thousands can be ready at once."""
+        """Let other requests run during a long replay. The handler's asyncio tasks queue, as thousands can be ready."""
         here = self._by_position.get(incoming.position, ())
         async with self._lock:
             if not incoming.keys and all(self._steps[index].inputs != incoming.inputs for index in here):
@@ -184,7 +184,7 @@ class Replay:
         return None
 
     async def _contend(self, candidates: list[int], branch: Branch) -> int | None:
-        """Wait until the branches at the candidates' positions have taken them or cannot. Returns one that is left."""
+        """Return a candidate journal entry once no other asyncio task can match it, or None if all get matched."""
         self._contenders += 1
         try:
             iterations = stalls = 0
@@ -223,7 +223,7 @@ class Replay:
         return None
 
     def _match_legacy(self, incoming: Step, branch: Branch, fingerprint: str) -> int | None:
-        """Match a step stored by 0.1.0, which kept neither its position nor its inputs."""
+        """Match a call to a journal entry stored by 0.1.0, which kept neither its asyncio task nor its inputs."""
         if not fingerprint:
             return None
         for index in self._by_inputs.get((incoming.name, fingerprint), ()):
@@ -253,7 +253,7 @@ class Replay:
         return None
 
     def _accept_moved(self, index: int, incoming: Step) -> int | None:
-        """Return `index`, unless the handler may have skipped that step by `ctx.state` and is at an equal one."""
+        """Return `index`, unless `ctx.state` may have made the handler skip that journaled call for an equal one."""
         start = self._first_unreached(index).position
         is_same_task = start.rpartition("/")[2] == incoming.position.rpartition("/")[2]
         task_skipped = "/" in start and start not in self._visited and not is_same_task
@@ -301,7 +301,7 @@ class Replay:
         return [index for index in self._pending if self._changes(index, incoming, inputs) is not None]
 
     def _changes(self, index: int, incoming: Step, inputs: Json = None) -> list[volatile.Change] | None:
-        """Return the times and random ids in which a step differs from a recorded one, or None if more differs."""
+        """Return the times and random ids in which a call differs from a journal entry, or None if more differs."""
         step = self._steps[index]
         if not step.position or step.name != incoming.name or step.fingerprint != incoming.fingerprint:
             return None
@@ -326,7 +326,7 @@ class Replay:
         return is_id and self._known.issuperset(volatile.tokens(value))
 
     def _index_tokens(self) -> Iterator[None]:
-        """Collect the tokens that existed before this run. Yields between chunks."""
+        """Collect the words, numbers and ids that existed before this run of the handler. Yields between chunks."""
         recorded = [(step.inputs, step.value) for step in self._steps[: self._recorded] if not step.keys]
         data = msgspec.json.encode([self._known_values, recorded], enc_hook=repr)
         for start in range(0, len(data), _CHUNK):
@@ -336,13 +336,13 @@ class Replay:
             self._known.update(volatile.tokens(data[start : start + _CHUNK + 256].decode(errors="replace")))
 
     def _history(self, position: str) -> Iterator[int]:
-        """Yield the steps that led to a position, the latest first."""
+        """Yield the indexes of the journaled calls that led an asyncio task to `position`, the latest first."""
         while (previous := position.partition("/")[0]).isdigit():
             yield int(previous)
             position = self._steps[int(previous)].position
 
     def _first_unreached(self, index: int) -> Step:
-        """Return the step that starts the unreached part of this step's history."""
+        """Return the earliest call not yet replayed in the chain of journaled calls leading to the one at `index`."""
         for earlier in self._history(self._steps[index].position):
             if earlier not in self._pending:
                 break
@@ -350,13 +350,13 @@ class Replay:
         return self._steps[index]
 
     def _is_reachable(self, index: int, *activities: Activity, besides: Branch | None = None) -> bool:
-        """Return whether a branch that is in one of these activities may still come to a recorded step."""
+        """Return whether an asyncio task in one of these states may still make the journaled call at `index`."""
         step = self._first_unreached(index)
         branches = (each for each in list(self.tree.live) if not step.position or each.can_reach(step))
         return any(each is not besides and each.activity in activities for each in branches)
 
     async def _is_stalled(self, iterations: int) -> bool:
-        """Return whether the other branches have stopped making progress."""
+        """Return whether the handler's other asyncio tasks have stopped making progress."""
         if len(self.tree.live) == 1:
             return True
         if iterations < _LOOP_ITERATIONS:
@@ -369,7 +369,7 @@ class Replay:
         return True
 
     async def _wait_for_order(self, index: int) -> None:
-        """Deliver outcomes in their recorded order, on which `as_completed` and worker pools depend."""
+        """Deliver replayed results in their recorded order, on which `as_completed` and worker pools depend."""
         step, released = self._steps[index], asyncio.Event()
         if len(self.tree.live) == 1:
             if not step.keys:
@@ -416,7 +416,7 @@ def _longest_token(value: str) -> str:
 
 
 def _find_changes(changes: dict[str, tuple[int, volatile.Change]], text: str) -> list[tuple[int, volatile.Change]]:
-    """Return the changes whose tokens a text holds, by a search for each if they are few."""
+    """Return the changed times and ids whose keys occur in `text`, by a search for each if they are few."""
     if len(changes) < 100:
         return [change for token, change in changes.items() if token in text]
     return [changes[token] for token in volatile.tokens(text) if token in changes]

@@ -56,7 +56,7 @@ class RequestStates:
         self._account = account
 
     async def issue(self, record: Record, binding: Json) -> str:
-        """Store a record, and return a token for it that is valid only with the same `binding`."""
+        """Store a call's state, and return a `requestState` for it that is valid only with the same `binding`."""
         token = _StateToken(secrets.token_urlsafe(16), time.time() + record.seconds, record.warning, self._account)
         epoch = await self._store.epoch()
         sealed = await self._vault.encrypt(encode(record), "record", token.nonce, epoch)
@@ -64,7 +64,7 @@ class RequestStates:
         return await self._vault.seal(msgspec.json.encode(token), "state", binding)
 
     async def redeem(self, state: str, binding: Json) -> Record:
-        """Mark a token as used and return its record, or an empty record if it was lost before any write.
+        """Mark a `requestState` as used and return the call's state, which is empty if it was lost before any write.
 
         Raises RpcError if the token is invalid, expired, already used or for another account.
         """

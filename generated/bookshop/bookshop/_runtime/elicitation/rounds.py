@@ -1,7 +1,7 @@
 """Runs a call that may ask questions, in the way that the client's protocol revision requires.
 
-In 2026-07-28, each round is a request of its own, linked by `requestState`. In the 2025 revisions, all rounds run
-within one request, and the questions are server-to-client requests.
+The call runs again from the start after each answer. In 2026-07-28, each run is an MRTR round trip, linked by
+`requestState`. In the 2025 revisions, all runs share one request, and the questions are server-to-client requests.
 """
 
 from collections.abc import Awaitable, Callable
@@ -44,7 +44,7 @@ class _ProgressReporter:
 
 
 class Rounds:
-    """The runner of calls that may ask the client questions."""
+    """The runner of calls that may ask the client questions. It reruns a call after each answer (a "round")."""
 
     def __init__(self, vault: Vault, store: Store, settings: Settings) -> None:
         self._states = RequestStates(vault, store, account_digest(settings))

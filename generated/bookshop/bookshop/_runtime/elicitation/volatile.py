@@ -1,4 +1,4 @@
-"""Compares a step's inputs with the recorded ones, allowing only clock readings and random ids to differ."""
+"""Compares a call's inputs with those in the replay journal, allowing only clock readings and random ids to differ."""
 
 import re
 import time
@@ -44,7 +44,7 @@ _AMOUNT_FIELD = re.compile(r"amount|price|total|quantity|cents|balance|(?:^|\.)(
 
 
 class Change(NamedTuple):
-    """A time or a random id that differs between a recorded step and its replay."""
+    """A time or a random id in a call's inputs that differs between two runs of a handler."""
 
     old: str
     new: str
@@ -95,7 +95,7 @@ def tokens(text: str) -> list[str]:
 
 
 def possibly_generated(text: str) -> list[str]:
-    """Return the parts of a text that have the form of a time or a random id."""
+    """Return the substrings of a text that have the form of a time or a random id."""
     return _GENERATED.findall(text)
 
 

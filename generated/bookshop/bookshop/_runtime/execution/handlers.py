@@ -174,7 +174,7 @@ class HandlerRunner:
         return await context.dialogue.journal.step(name, inputs, action, writes=True, legacy=repr(given))
 
     async def _send_once(self, call: "PreparedCall", context: CallContext) -> Json:
-        """Send an operation's request as a step of the journal, so that a later round gets the recorded reply."""
+        """Send an operation's request and journal the reply, so that a later run of the handler does not resend it."""
         executor, tool, caller = self._executor, call.tool, context.caller
         assert isinstance(tool, Operation)
 

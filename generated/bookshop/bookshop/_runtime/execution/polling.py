@@ -145,7 +145,7 @@ async def _build_status_request(
     if not missing and (required or not link):
         return upstreams.prepare(status_tool, arguments)
     if link and status_tool.api == tool.api:
-        return upstreams.follow(status_tool, first.request, link)
+        return upstreams.link_request(status_tool, first.request, link)
     if len(missing) == 1 and missing[0] not in poll.arguments and "id" in fields:
         return upstreams.prepare(status_tool, arguments | {missing[0]: fields["id"]})
     return None

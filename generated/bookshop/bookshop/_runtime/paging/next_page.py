@@ -232,8 +232,8 @@ class ListPage:
         try:
             link = urlsplit(url)
             # `follow` drops the API keys that a link echoes, and shows what the base URL adds to every request.
-            query = upstreams.follow(operation, ours, f"?{link.query}").query if link.query else ""
-            whole = upstreams.follow(operation, ours, "")
+            query = upstreams.link_request(operation, ours, f"?{link.query}").query if link.query else ""
+            whole = upstreams.link_request(operation, ours, "")
         except (ValueError, ToolError):
             return None
         sent = parse_qs(ours.query)
@@ -252,7 +252,7 @@ class ListPage:
         if (subpath := _subpath(whole.path, link.path)) is None:
             if follows_links:
                 with suppress(ToolError):
-                    return NextPage(self._sent, {}, position, request=upstreams.follow(operation, ours, url))
+                    return NextPage(self._sent, {}, position, request=upstreams.link_request(operation, ours, url))
             if positions.isdisjoint(map(query_keys.get, changed)):
                 return None
             subpath = ""

@@ -33,7 +33,7 @@ _TARGET_TOO_LONG = "A request's URL must be shorter than 64 KB."
 _HEAD_OVERDUE = "The request's headers did not arrive in time (MCP_REQUEST_TIMEOUT)."
 
 
-def has_limits(server: uvicorn.Server) -> bool:
+def is_own_server(server: uvicorn.Server) -> bool:
     """Tell whether uvicorn was set up by this runtime, as `python -m NAME` does."""
     protocol = server.config.http_protocol_class
     return isinstance(protocol, type) and issubclass(protocol, LimitedProtocol)

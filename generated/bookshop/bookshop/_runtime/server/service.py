@@ -27,7 +27,7 @@ from ..errors import (
 )
 from ..execution.executor import Executor
 from ..observability.tracing import open_telemetry, run_traced
-from ..offload import compute
+from ..offload import compute, is_heavy
 from ..protocol import jsonrpc
 from ..protocol.methods.completion import complete
 from ..protocol.methods.discovery import Discovery, server_info
@@ -90,7 +90,7 @@ class Service:
         self.store = open_store(server.name, settings)
         self._telemetry = open_telemetry(server, settings)
         self.upstreams = Upstreams(server, settings, client)
-        self.vault = Vault([server.name, *self.upstreams.targets], settings.state_keys, self.store)
+        self.vault = Vault([server.name, *self.upstreams.base_urls], settings.state_keys, self.store)
         self.catalog = Catalog(server, settings)
         self._discovery = Discovery(server)
         self.subscriptions = Subscriptions(self._discovery.capabilities, self.store)
@@ -115,7 +115,10 @@ class Service:
         """Handle one message, and return its response. None for a notification or a client's response."""
         id, modern = None, True
         try:
-            message, over_limit = await self._parse(data, channel)
+            depth = self.settings.max_depth
+            message, over_limit = (
+                await self._parse_large(data, channel) if is_heavy(data) else jsonrpc.parse(data, depth)
+            )
             id = jsonrpc.as_id(message.get("id"))
             if over_limit:
                 raise over_limit
@@ -176,7 +179,7 @@ class Service:
     def _open_tasks(self) -> "Tasks":
         from ..tasks.extension import Tasks
 
-        return Tasks(self.server, self.settings, self.executor, self.vault, self.store, self.upstreams.targets)
+        return Tasks(self.server, self.settings, self.executor, self.vault, self.store, self.upstreams.base_urls)
 
     def _methods(self) -> tuple[dict[str, Method], dict[str, Method]]:
         server, declared = self.server, self._discovery.capabilities
@@ -202,7 +205,8 @@ class Service:
             modern["subscriptions/listen"] = partial(self.subscriptions.listen, resources.scopes_of)
         return modern, both | {"initialize": self._discovery.initialize, "ping": self._discovery.ping}
 
-    async def _parse(self, data: bytes, channel: Channel) -> tuple[JsonObject, RpcError | None]:
+    async def _parse_large(self, data: bytes, channel: Channel) -> tuple[JsonObject, RpcError | None]:
+        """Parse a message in a worker process, and apply a cancellation that came meanwhile."""
         cancelled = self._parsing[task := asyncio.current_task()] = set()
         try:
             message, over_limit = await compute(jsonrpc.parse, data, self.settings.max_depth)

@@ -45,7 +45,7 @@ class Shutdown:
         self._close = close
         self._server = server
         self._task: asyncio.Task[None] | None = None
-        self.begun = False
+        self.draining = False
 
     def handle_signals(self) -> None:
         """Drain on SIGTERM before the ASGI server hears of it. This is for a process that serves this app alone."""
@@ -59,17 +59,19 @@ class Shutdown:
             self._task = asyncio.create_task(self._follow(self._server))
 
     def cancel(self) -> None:
-        if self._task and not self.begun:
+        if self._task and not self.draining:
             self._task.cancel()
 
     def _on_sigint(self, stop: Callable[[], None]) -> None:
         # Someone at a terminal has no load balancer to wait for.
         self._service.begin_shutdown()
+        if self._server:
+            _limit_wait(self._server, self._service.settings.drain_timeout)
         stop()
 
     def _on_sigterm(self, stop: Callable[[], None]) -> None:
-        if not self.begun:
-            self.begun = True
+        if not self.draining:
+            self.draining = True
             self._task = asyncio.create_task(self._drain())
             self._task.add_done_callback(lambda _: stop())
 
@@ -90,7 +92,7 @@ class Shutdown:
     async def _follow(self, server: uvicorn.Server) -> None:
         while not server.should_exit:
             await asyncio.sleep(_POLL_SECONDS)
-        self.begun = True
+        self.draining = True
         self._service.begin_shutdown()
         if self._close:
             _close_last(server, self._close)
@@ -136,7 +138,12 @@ async def _stop_accepting(server: uvicorn.Server, seconds: float) -> None:
     await asyncio.sleep(0.01)
     config, lame_duck = server.config, _LAME_DUCK_SECONDS if server.server_state.connections else 0
     config.timeout_lame_duck = config.timeout_lame_duck or lame_duck
-    config.timeout_graceful_shutdown = config.timeout_graceful_shutdown or max(1, round(seconds - lame_duck))
+    _limit_wait(server, seconds - lame_duck)
+
+
+def _limit_wait(server: uvicorn.Server, seconds: float) -> None:
+    """Have uvicorn cancel the requests that still run after `seconds`, unless it was given a time of its own."""
+    server.config.timeout_graceful_shutdown = server.config.timeout_graceful_shutdown or max(1, round(seconds))
 
 
 async def _close_port(server: uvicorn.Server) -> None:

@@ -1,7 +1,8 @@
 """The task queue, on huey's storage, and the recovery of tasks whose process has died.
 
-An entry is added to a pending set before it is enqueued, and deleted from that set when its round has ended. So an
-entry that is pending but not in the queue is either running or lost, and `Recovery` checks which.
+An entry stands for one run of a task's tool. It is added to a pending set before it is enqueued, and deleted from that
+set when the run has ended. So an entry that is pending but not in the queue is either running or lost, and `Recovery`
+checks which.
 """
 
 import asyncio
@@ -60,28 +61,28 @@ class Queue:
         return not isinstance(self._store, SqliteStore) or self._store.path.exists()
 
     async def add_pending(self, entry: str) -> None:
-        """Add an entry to the pending set, after which its round runs even if this process dies."""
+        """Add an entry to the set of unfinished (pending) entries, so that its task runs even if this process dies."""
         await self._run(lambda storage: storage.put_data(entry, b""))
 
     async def enqueue(self, entry: str) -> None:
-        """Enqueue a pending entry. A failure is ignored, since recovery enqueues it later."""
+        """Enqueue an entry that `add_pending` has stored. A failure is ignored, since `Recovery` enqueues it later."""
         with suppress(StoreError):
             await self._run(lambda storage: storage.enqueue(entry.encode()))
 
     async def dequeue(self) -> str | None:
-        """Remove and return the oldest entry, or None if the queue is empty. The entry stays pending."""
+        """Remove and return the oldest entry, or None if the queue is empty. It is kept until `delete_pending`."""
         data = await self._run(lambda storage: storage.dequeue())
         return data and str(data, "ascii")
 
     async def delete_pending(self, entry: str) -> None:
-        """Delete an entry from the pending set."""
+        """Delete an entry from the set of unfinished entries, so that it is never enqueued again."""
         await self._run(lambda storage: storage.delete_data(entry))
 
     async def length(self) -> int:
         return await self._run(lambda storage: int(storage.queue_size()))
 
     async def dequeued_entries(self) -> set[str]:
-        """Return the entries that are pending but not in the queue."""
+        """Return the unfinished entries that are not in the queue: those that are running or lost."""
 
         def read(storage: BaseStorage) -> set[str]:
             pending = set(storage.result_items())
@@ -182,10 +183,10 @@ def _delete_valkey_entries(name: str, entries: set[str], storage: BaseStorage) -
 
 
 class Recovery:
-    """The recovery of entries that were dequeued by a process that then died.
+    """The recovery of queue entries that were dequeued by a process that then died.
 
-    A run counts as dead once this process has seen no change in its heartbeat for one lease, so the clocks of different
-    machines are never compared.
+    A worker counts as dead once this process has seen no change in its heartbeat for one lease period, so the clocks of
+    different machines are never compared.
     """
 
     def __init__(self, tasks: TaskStore, queue: Queue, lease: float) -> None:
@@ -195,7 +196,7 @@ class Recovery:
         self._first_seen: dict[_Heartbeat, float] = {}
 
     async def sweep(self) -> None:
-        """Enqueue again the entries that no run has claimed, and fail or release the tasks of dead runs."""
+        """Enqueue again the entries that no worker has claimed, and fail or release the tasks of dead workers."""
         # No heartbeat can advance while the store is down, so a failed sweep discards the earlier observations.
         before, self._first_seen, seen = self._first_seen, {}, {}
         for entry in await self._queue.dequeued_entries():
@@ -221,7 +222,7 @@ class Recovery:
 
 
 async def load_current_task(entry: str, tasks: TaskStore, queue: Queue) -> Task | None:
-    """Load an entry's task if the entry is for its current round. An obsolete entry is deleted."""
+    """Load a queue entry's task, or delete the entry if the run of the tool that it stands for has ended."""
     task = await tasks.load(task_id_of(entry))
     # A task that this process cannot decrypt may belong to one with a newer key.
     if is_obsolete(entry, task) if task else not await tasks.exists(task_id_of(entry)):
@@ -231,7 +232,7 @@ async def load_current_task(entry: str, tasks: TaskStore, queue: Queue) -> Task 
 
 
 async def requeue_or_delete(entry: str, task: Task, queue: Queue) -> None:
-    """Enqueue an entry again if another run must continue its round, and otherwise delete it."""
+    """Enqueue an entry again if its task is waiting for another worker, and otherwise delete it."""
     await (queue.enqueue(entry) if task.waiting else queue.delete_pending(entry))
 
 

@@ -1,7 +1,7 @@
 """A task's stored record, its state transitions, and the store that holds it.
 
-Records are encrypted and changed only by compare-and-set, so any process may attempt any transition. A task runs in
-rounds: each ends with a result, an error or questions, and the answers start the next.
+Records are encrypted and changed only by compare-and-set, so any process may attempt any transition. Each run of a
+task's tool (a "round") ends with a result, an error or questions for the user, and the answers start the next run.
 """
 
 import time
@@ -27,7 +27,7 @@ from ..upstream.messages import UpstreamRequest
 
 Status: TypeAlias = Literal["working", "input_required", "completed", "failed", "cancelled"]
 Outcome: TypeAlias = ToolResult | RpcError | Record
-"""The outcome of a round: a result, a protocol error, or a record with questions."""
+"""The outcome of one run of a task's tool: a result, a protocol error, or a Record with questions for the user."""
 
 POLL_INTERVAL_MS = 500
 
@@ -56,9 +56,9 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     caller: str
     queue: str
     account: str = ""
-    """The account under which its questions were answered and its calls made. Empty in a task stored by 0.1.0."""
+    """A digest of the API credentials used for its answers and calls so far. Empty in a task stored by 0.1.0."""
     epoch: str = ""
-    """The store's epoch when the task was created."""
+    """The store's epoch when the task was created: an id that changes if the store may have lost data."""
     authorized_until: float | None = None
     """The expiry time of the caller's token in the task's input."""
     created: float
@@ -67,20 +67,20 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     status: Status = "working"
     message: str = ""
     round_number: int = msgspec.field(default=0, name="turn")
-    """The number of the current round, which is how often the task has stopped to ask."""
+    """The index of the current run of the tool, which is how often the task has stopped to ask the user."""
     worker: str | None = None
-    """The id of the run that has claimed this round. Only that run may end it."""
+    """The id of the TaskRun that has claimed the task. Only it may store the tool's outcome."""
     heartbeat: int = msgspec.field(default=0, name="pulse")
-    """A counter that the run increments for as long as it is alive."""
+    """A counter that the task's worker increments for as long as it is alive."""
     record: Record | None = None
-    """The questions, answers and steps so far. Set only between rounds."""
+    """The questions, answers and journaled calls so far. Set only between runs of the tool."""
     poll: UpstreamRequest | None = None
-    """The status request for the API's job, once the API has accepted the job."""
+    """The HTTP request that polls the upstream API's asynchronous job, once the API has accepted the job."""
     outcome: Raw = Raw(b"null")
 
     @property
     def entry(self) -> str:
-        """The queue entry for the current round: the task's id and the round's number."""
+        """The queue entry for the current run of the tool: the task's id and the run's index."""
         return f"{self.id}:{self.round_number}"
 
     @property
@@ -110,16 +110,16 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return view | without_empty(statusMessage=self.message) | details.get(self.status, {})
 
     def claim(self, worker: str) -> Self | None:
-        """Assign a waiting task to a run."""
+        """Assign a waiting task to a worker."""
         return replace(self, worker=worker, record=None) if self.waiting else None
 
     def renew(self, message: str, poll: UpstreamRequest | None) -> Self:
-        """Advance the heartbeat, and save the progress message and the status request."""
+        """Advance the heartbeat, and save the progress message and the request that polls the upstream API's job."""
         updated = self.updated if message == self.message else time.time()
         return replace(self, heartbeat=self.heartbeat + 1, message=message, poll=poll, updated=updated)
 
     def end_round(self, outcome: Outcome) -> Self:
-        """End the current round with its outcome."""
+        """End the current run of the tool: complete the task, fail it, or set it to `input_required`."""
         if isinstance(outcome, Record):
             return replace(self._with_status("input_required"), record=outcome, round_number=self.round_number + 1)
         if isinstance(outcome, RpcError):
@@ -128,14 +128,14 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return replace(self._with_status("completed"), outcome=Raw(encode(result)))
 
     def abandon(self) -> Self:
-        """Handle the loss of the task's run: release the task if it is only polling, and otherwise fail it."""
+        """Handle the loss of the task's worker: release the task if it only polls an upstream job, or else fail it."""
         if self.poll:
             return replace(self, worker=None)
         message = f"The server stopped while this task was running, and it was not run again. {PARTLY_DONE}"
         return self.end_round(RpcError(INTERNAL_ERROR, message))
 
     def fail_after_data_loss(self) -> Self:
-        """Fail the task because the store may have lost the record that this round already ran."""
+        """Fail the task because the store may have lost the record that its tool has already run."""
         message = f"The server's store may have lost changes in a restart, so this task did not go on. {PARTLY_DONE}"
         return self.end_round(RpcError(INTERNAL_ERROR, message))
 
@@ -186,9 +186,9 @@ def task_id_of(entry: str) -> str:
 
 
 def is_obsolete(entry: str, task: Task) -> bool:
-    """Return whether a queue entry is for a round that has ended.
+    """Return whether a queue entry is for a run of the task's tool that has ended.
 
-    An entry for a future round is kept, since it is added before the answer that starts that round is stored.
+    An entry for a future run is kept, since it is added before the answer that starts that run is stored.
     """
     return task.ended or int(entry.partition(":")[2]) < task.round_number
 

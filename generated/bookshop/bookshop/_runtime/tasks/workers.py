@@ -40,7 +40,7 @@ _CHECK_SECONDS_WHILE_POLLING = 1
 _MAX_MESSAGE = 1000
 
 MAX_POLLING = 1000
-"""The limit on runs that only poll an API's job. They do not count against MCP_TASK_CONCURRENCY."""
+"""The limit on tasks that only poll an upstream API's job. They do not count against MCP_TASK_CONCURRENCY."""
 
 _IDLE_SECONDS = 0.5
 _LAST_WRITE_SECONDS = 2
@@ -48,7 +48,7 @@ _SWEEPS_PER_PURGE = 8
 
 
 class TaskRun:
-    """One round of a task in this process: it claims the task, runs the tool and stores the outcome."""
+    """One run of a task's tool in this process: it claims the task, runs the tool and stores the outcome."""
 
     def __init__(
         self, task: Task, tasks: TaskStore, account: str, lease: float, on_polling: Callable[[], None]
@@ -74,9 +74,9 @@ class TaskRun:
             self._stopped.set_result(None)
 
     async def run_round(self, executor: Executor, tool: Tool | None) -> Task | None:
-        """Run the round, and return the task's new state.
+        """Run the tool until it finishes or asks the user, and return the task's new state.
 
-        Returns None if another run claimed the task, or it was cancelled or expired meanwhile.
+        Returns None if another worker claimed the task, or it was cancelled or expired meanwhile.
         """
         task_input = await self._tasks.load_input(self.task.id)
         if not await self._retry(partial(self._tasks.change, self.task.id, self._claim)):
@@ -170,7 +170,7 @@ class TaskRun:
         self._on_polling()
 
     async def _watch(self, work: asyncio.Task[Outcome]) -> bool:
-        """Wait briefly, renew the lease if it is due, and return whether this run still owns the task.
+        """Wait briefly, advance the heartbeat if it is due, and return whether this worker still owns the task.
 
         If the store is down, the work continues.
         """
@@ -200,7 +200,7 @@ class TaskRun:
         return await self._retry(partial(self._change, transition))
 
     async def _retry(self, step: Callable[[], Awaitable[T]]) -> T:
-        """Retry a store operation until it succeeds or this run is stopped, since no other run can redo it."""
+        """Retry a store operation until it succeeds or `stop` is called, since no other worker can redo it."""
         while True:
             try:
                 return await step()
@@ -210,7 +210,7 @@ class TaskRun:
                 await asyncio.wait([self._stopped], timeout=min(1, self._renew_every))
 
     async def _change(self, transition: Transition) -> Task | None:
-        """Apply a transition, if this run still owns the task."""
+        """Apply a state transition to the stored task, if this worker still owns it."""
         return await self._tasks.change(
             self.task.id, lambda task: transition(task) if task.worker == self._id else None
         )
@@ -234,7 +234,7 @@ class Workers:
         self._deadline: float | None = None
 
     def start(self) -> None:
-        """Start the loops, unless they are running or the pool is shutting down."""
+        """Start the consumer and recovery loops, unless they are running or the pool is shutting down."""
         if self._deadline is None and (not self._loops or self._loops[0].done()):
             self._wakeup = asyncio.Event()
             # An empty context, or they would carry that of the request which happened to start them.
@@ -253,12 +253,15 @@ class Workers:
                 run.stop()
 
     def begin_shutdown(self, elapsed: float = 0) -> None:
-        """Stop taking tasks, and requeue those that only poll. `elapsed` seconds of the drain timeout have passed."""
+        """Stop taking tasks, and requeue those that only poll an upstream job.
+
+        `elapsed` seconds of the drain timeout have passed.
+        """
         self._deadline = self._deadline or time.monotonic() + self._settings.drain_timeout - elapsed
         self._rebalance()
 
     async def close(self) -> None:
-        """Wait for the runs until the drain timeout, then stop those that remain."""
+        """Wait for the running tasks until the drain timeout, then stop those that remain."""
         self.begin_shutdown()
         assert self._deadline
         if self._loops:
@@ -323,7 +326,7 @@ class Workers:
         self.wake()
 
     def _rebalance(self) -> None:
-        """Wake the consumer, and during shutdown stop the runs that only poll."""
+        """Wake the queue's consumer, and during shutdown stop the tasks that only poll an upstream job."""
         if self._deadline is not None:
             for run in self._runs.values():
                 if run.poll:

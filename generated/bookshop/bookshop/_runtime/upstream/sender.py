@@ -59,7 +59,7 @@ class Upstreams:
         self._static_secrets = tuple(secret for each in credentials if not each.uses_oauth for secret in each.secrets())
         self._endpoints: dict[str, _Endpoint] = {}
         self.exchange: TokenExchanger | None = None
-        self.targets = tuple(str(each.base_urls.main or "") for each in self._apis.values())
+        self.base_urls = tuple(str(each.base_urls.main or "") for each in self._apis.values())
 
     async def send(self, operation: Operation, request: UpstreamRequest, caller: Caller) -> Reply:
         """Send a request to the API and return its reply, whatever the status. Raises ToolError if there is none."""
@@ -121,7 +121,7 @@ class Upstreams:
                 secrets += (Secret(token, "Bearer"),)
         return secrets
 
-    def follow(self, operation: Operation, request: UpstreamRequest, url: str) -> UpstreamRequest:
+    def link_request(self, operation: Operation, request: UpstreamRequest, url: str) -> UpstreamRequest:
         """Build the GET request for a link in the reply to `request`. Raises ToolError if it leaves the origin."""
         endpoint = self._endpoint(operation)
         try:
@@ -312,8 +312,10 @@ class _Call:
 
         Some APIs redirect instead of answering 401.
         """
-        target = last.headers.get("location", "") if last.status in redirects.STATUSES else last.url
-        is_page = last.status >= 300 or "html" in last.headers.get("content-type", "")
+        redirected = last.status in redirects.STATUSES
+        target = last.headers.get("location", "") if redirected else last.url
+        # A read keeps the status of an API's error. After a write, such an error would pass for a write that was made.
+        is_page = redirected or (after_write and last.status >= 300) or "html" in last.headers.get("content-type", "")
         if is_page and _SIGN_IN_PATH.search(target.partition("?")[0]):
             cause = "a sign-in page"
         elif after_write and last.status in (401, 403, 407):
