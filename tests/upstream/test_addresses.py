@@ -44,7 +44,7 @@ def test_each_api_has_its_own_variables():
     assert [each.name for each in variables(server) if each.required] == ["MCP_UPSTREAM_URL_CRM_V2"]
     assert {"MCP_AUTH_LOGIN", "MCP_AUTH_SSO_CLIENT_SECRET"} < {each.name for each in variables(server) if each.secret}
     env = {"MCP_UPSTREAM_URL_CRM_V2": OTHER}
-    assert Upstreams(server, Settings.read(env)).targets == (HOME, OTHER)
+    assert Upstreams(server, Settings.read(env)).base_urls == (HOME, OTHER)
     with pytest.raises(SettingError, match="MCP_UPSTREAM_URL_CRM_V2"):
         Upstreams(server, Settings.read({}))
     with pytest.raises(SettingError, match="MCP_UPSTREAM_HEADERS_SHOP"):
