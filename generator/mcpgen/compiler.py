@@ -48,7 +48,7 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Compilation:
-    """The result of `compile_spec`: a project and its findings, none of them an error."""
+    """The result of `compile_spec`: the compiled server and its diagnostics, none of them an error."""
 
     project: Project
     findings: tuple[Finding, ...]
@@ -56,7 +56,7 @@ class Compilation:
 
 @dataclass(frozen=True)
 class Build(Compilation):
-    """The result of `build` or `drift`: a compilation and its output folder."""
+    """The result of building a server, or of checking that it is up to date: the compiled spec and output folder."""
 
     directory: Path
     differences: tuple[Difference, ...]
@@ -65,7 +65,7 @@ class Build(Compilation):
 
 @dataclass(frozen=True)
 class Check:
-    """The result of `check`."""
+    """The result of validating a spec with `check`, including its diagnostics."""
 
     project: Project | None
     """The compiled project, or None if an error stopped the compiler."""
@@ -86,7 +86,7 @@ def compile_spec(spec: Location, **options: Unpack[Options]) -> Compilation:
 
 
 def check(spec: Location, **options: Unpack[Options]) -> Check:
-    """Compile a spec with full OpenAPI validation, and return every finding. A bad spec does not raise."""
+    """Compile a spec with full OpenAPI validation, and return every diagnostic. A bad spec does not raise."""
     return _compile(spec, options, validate=True)
 
 
@@ -128,7 +128,7 @@ def drift(
 ) -> Build:
     """Compare `output` with what `build` would write, without writing anything.
 
-    An option of the last build that is missing is reported as a finding. Raises SpecError.
+    Reports each option that the last build had and this call lacks. Raises SpecError.
     """
     _check_drop(drop)
     compilation = compile_spec(spec, **options)
@@ -143,7 +143,7 @@ def drift(
 
 
 def diff(old: Location, new: Location, **options: Unpack[Options]) -> Diff:
-    """Compare the tool contracts of two specs, and return what changes for callers. Raises SpecError."""
+    """Compare the MCP servers that two specs compile to, and return what changes for clients. Raises SpecError."""
     from .contract_diff.contract import compare_servers, compare_usages
 
     compilations = [compile_spec(spec, **options) for spec in (old, new)]
@@ -163,7 +163,7 @@ def diff(old: Location, new: Location, **options: Unpack[Options]) -> Diff:
 
 
 def _compile(spec: Location, options: Options, *, validate: bool) -> Check:
-    """Load, lower and optionally validate a spec, collecting errors as findings."""
+    """Load a spec, convert it to a Project and optionally validate it, collecting errors instead of raising."""
     findings, root, project = Findings(), None, None
     selection = Selection(_parse_filters(options.get("include", ())), _parse_filters(options.get("exclude", ())))
     with _collect_errors(findings):
@@ -193,7 +193,7 @@ def _compile(spec: Location, options: Options, *, validate: bool) -> Check:
 def _openapi_documents(root: Node, project: Project | None) -> Iterable[Node]:
     """Return the OpenAPI documents that a spec uses.
 
-    The origin of an `http:` tool is inside the manifest, so it is skipped.
+    The OpenAPI operations synthesized for a manifest's `http:` tools are skipped.
     """
     if not is_manifest(root):
         return [root]
@@ -202,7 +202,7 @@ def _openapi_documents(root: Node, project: Project | None) -> Iterable[Node]:
 
 
 def _validate(document: Node, project: Project | None, findings: Findings) -> None:
-    """Add the findings of OpenAPI validation, except those in operations that did not become tools."""
+    """Report violations of the OpenAPI specification, except those in operations that did not become tools."""
     # The validator is slow to import, and a plain build does without it.
     from .openapi.conformance import validate
 
@@ -214,7 +214,7 @@ def _validate(document: Node, project: Project | None, findings: Findings) -> No
 
 
 def _excluded_prefixes(document: Node, project: Project) -> Iterator[str]:
-    """Yield the location prefix of each operation that did not become a tool."""
+    """Yield the file and JSON pointer, as a prefix to match, of each operation that did not become a tool."""
     included = {(origin.root.identity, origin.path, origin.method) for origin in project.origins.values()}
     for entry in find_entries(document, Findings()):
         if (document.identity, entry.origin.path, entry.origin.method) not in included:
@@ -227,7 +227,7 @@ def _prefix(place: Place) -> str:
 
 @contextmanager
 def _collect_errors(findings: Findings) -> Iterator[None]:
-    """Catch an error that stops a stage, and add it to `findings`."""
+    """Catch an error that stops a compiler stage, and add it to `findings`."""
     try:
         with deep_recursion():
             yield
@@ -242,7 +242,7 @@ def _parse_filters(texts: Iterable[str]) -> tuple[Filter, ...]:
 
 
 def _apply_strict(finding: Finding) -> Finding:
-    """Turn a finding into an error if `--strict` applies to it."""
+    """Raise a diagnostic's severity to error if `--strict` applies to it."""
     is_error = finding.severity is not Severity.WARNING or finding.code in _STRICT_WARNINGS
     return replace(finding, severity=Severity.ERROR) if is_error else finding
 

@@ -29,7 +29,7 @@ _HOST_LIMITS = (("Windsurf", 100), ("VS Code", 128))
 
 @dataclass(frozen=True)
 class ToolCost:
-    """The estimated tokens of one tool's listed definition."""
+    """The estimated tokens of one tool's definition in `tools/list`."""
 
     name: str
     tag: str
@@ -48,7 +48,7 @@ class TagCost:
 
 @dataclass(frozen=True)
 class CatalogCost:
-    """The estimated tokens of a catalog, as served and with every tool listed."""
+    """The estimated tokens of a server's `tools/list` result, both as served and if it listed every tool."""
 
     kind: Kind
     listed: int
@@ -63,7 +63,7 @@ class CatalogCost:
 
 
 def catalog_cost(server: Server, choice: str | None = None) -> CatalogCost:
-    """Estimate the cost of a server's catalog. `choice`, from MCP_CATALOG, overrides the server's setting."""
+    """Estimate the tokens of a server's tool list. `choice`, from MCP_CATALOG, overrides how tools are listed."""
     describer = Describer(server.definitions)
     full = [describer.lean_definition(tool, modern=True) for tool in server.tools]
     catalog = Catalog(server, Settings(catalog=choice))

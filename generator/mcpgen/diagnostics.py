@@ -56,7 +56,7 @@ class Finding:
 
 
 class SpecError(Exception):
-    """An error for input that cannot be compiled. It carries every finding of the run, at least one an error."""
+    """An error for input that cannot be compiled. It carries all the run's diagnostics, at least one an error."""
 
     def __init__(self, *findings: Finding) -> None:
         super().__init__()
@@ -72,7 +72,7 @@ class SpecError(Exception):
 
 
 class Findings:
-    """The findings of one run, in order and without duplicates."""
+    """The diagnostics of one compiler run, in order and without duplicates."""
 
     def __init__(self) -> None:
         self._found: dict[Finding, None] = {}
@@ -131,7 +131,7 @@ def format_totals(findings: Iterable[Finding]) -> str:
 
 
 def format_findings(findings: Iterable[Finding], limits: Mapping[Severity, int] | None = CHECK_LIMITS) -> str:
-    """Format findings by code, with the most severe last so that they stay visible in a terminal.
+    """Format diagnostics grouped by code, with the most severe last so that they stay visible in a terminal.
 
     If `limits` is None, every finding is shown.
     """

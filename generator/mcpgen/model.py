@@ -1,4 +1,4 @@
-"""The intermediate representation that OpenAPI documents and manifests are both lowered to."""
+"""The intermediate representation that OpenAPI documents and manifests are both compiled to."""
 
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
@@ -96,7 +96,7 @@ class Mismatch(NamedTuple):
 
 
 class ValueUsage(NamedTuple):
-    """A use of a response value by an expression or a handler."""
+    """A use of a value in an API response by a JMESPath expression or by the user's Python code."""
 
     value: ValueType
     whole: bool = False
@@ -106,7 +106,7 @@ class ValueUsage(NamedTuple):
 
 
 class CallUsage(NamedTuple):
-    """A call that a manifest entry makes to a tool."""
+    """A call from one of a manifest's tools, resources or prompts to a tool."""
 
     tool: Tool
     given: frozenset[str]
@@ -134,7 +134,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Project:
-    """A compiled spec: the server's declarations, and everything else needed to emit and test it."""
+    """A compiled spec: the server's tools, resources and prompts, and all else needed to generate and test it."""
 
     server: Server
     """The server's declarations, with the tools sorted by name.

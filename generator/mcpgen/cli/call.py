@@ -54,7 +54,7 @@ def run_call(arguments: Namespace) -> int:
 
 
 def _parse_arguments(text: str) -> JsonObject:
-    """Parse the JSON operand, or standard input if it is `-`."""
+    """Parse the tool's JSON arguments from the command line, or from standard input if they are given as `-`."""
     data = sys.stdin.buffer.read() if text == "-" else os.fsencode(text)
     try:
         return msgspec.json.Decoder(dict, float_hook=parse_exact_float).decode(data.decode("utf-8-sig"))
@@ -73,7 +73,7 @@ def _dry_run(service: Service, name: str, values: JsonObject) -> str:
 
 
 def _allow_direct_calls(server: Server) -> Server:
-    """Return the server with task-only tools made directly callable, since the command waits for the result."""
+    """Return the server with tools that require an MCP task made directly callable, as the command waits anyway."""
     return replace(server, tools=tuple(replace(tool, only_as_task=False) for tool in server.tools))
 
 

@@ -94,7 +94,7 @@ def _python_command() -> str:
 
 
 def _format_drift(built: Build) -> str:
-    """Format the result of `build --check`."""
+    """Format the result of `build --check`: the files that differ from what a build would write."""
     if not built.differences:
         return f"{built.directory} is current."
     edited = any(difference.edited for difference in built.differences)
@@ -109,7 +109,7 @@ def _format_drift(built: Build) -> str:
 
 @deep_recursion()
 def run_check(arguments: Namespace) -> int:
-    """Print a spec's findings and its catalog's cost."""
+    """Print a spec's errors and warnings, and the estimated tokens of its tool list."""
     with compile_options(arguments) as options:
         checked = check(arguments.spec, **options)
         options["progress"]("Writing the report")
@@ -194,7 +194,7 @@ def run_schema(arguments: Namespace) -> int:
 
 
 def run_templates(arguments: Namespace) -> int:
-    """List the built-in templates, or copy the named ones."""
+    """List the built-in Jinja templates, or copy those named on the command line for editing."""
     if not arguments.names:
         print_out("\n".join(builtin_templates()))
     for name in arguments.names:

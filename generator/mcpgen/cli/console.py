@@ -39,7 +39,7 @@ def print_err(text: str) -> None:
 
 
 def show_findings(findings: Sequence[Finding]) -> None:
-    """Print the first few findings of each code to standard error."""
+    """Print the first few diagnostics of each diagnostic code to standard error."""
     if findings:
         print_err(diagnostics.format_findings(findings, diagnostics.BUILD_LIMITS))
     if diagnostics.is_truncated(findings, diagnostics.BUILD_LIMITS):
@@ -57,7 +57,7 @@ def format_json(value: object) -> str:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """Yield a function that sets the current stage. A terminal shows the stage after a short delay."""
+    """Yield a function that sets the progress message, which a terminal shows after a short delay."""
     stages = ["Starting"]
     if not sys.stderr.isatty():
         yield stages.append

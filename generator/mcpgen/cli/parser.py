@@ -187,7 +187,7 @@ def _add_format_options(command: argparse.ArgumentParser, *choices: str) -> None
 
 
 def _add_spec_options(command: argparse.ArgumentParser) -> None:
-    """Add the options for reading a spec. Each `dest` is a key of the compiler's Options."""
+    """Add the options for reading a spec. Each argparse `dest` is a key of `compiler.Options`."""
     add = command.add_argument_group("reading the spec").add_argument
     repeatable: dict[str, Any] = {"action": "append", "default": []}
     add("--name", help="the server's name and Python package (default: from the spec)")

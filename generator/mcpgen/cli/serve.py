@@ -52,7 +52,7 @@ def _serve_stdio(arguments: Namespace, directory: str) -> None:
 
 
 def _load(built: Build) -> str:
-    """Report a build and import it, and return its package name."""
+    """Print a build's summary, import the generated server, and return its package name."""
     _print_build(built)
     with redirect_stdout(sys.stderr):
         return (

@@ -1,1 +1,1 @@
-"""Compares the contracts of two servers."""
+"""Compares what two MCP servers offer to clients, to find breaking changes."""

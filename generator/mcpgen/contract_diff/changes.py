@@ -22,7 +22,7 @@ class Impact(StrEnum):
 
 @dataclass(frozen=True)
 class Change:
-    """One difference between two contracts."""
+    """One difference between two versions of a server's tools, resources or prompts."""
 
     impact: Impact
     kind: str
@@ -35,7 +35,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Diff:
-    """All changes between two contracts."""
+    """All differences between two versions of a server's tools, resources and prompts."""
 
     changes: tuple[Change, ...]
     findings: tuple[Finding, ...] = ()

@@ -107,7 +107,7 @@ _FIELDS = _WORDING_FIELDS | {
 
 
 def compare_servers(old: Server, new: Server) -> Diff:
-    """Return the changes from one server's contract to another's."""
+    """Return the changes between two servers' tools, resources and prompts."""
     tools = _ToolComparer(old, new)
     changes = [
         Change(impact, "server", new.name, path, message) for impact, message, path in _compare_server_fields(old, new)
@@ -123,7 +123,7 @@ def compare_servers(old: Server, new: Server) -> Diff:
 
 
 def compare_usages(old: Project, new: Project) -> Iterator[Change]:
-    """Yield the API changes that break a manifest's tool, resource or prompt, even if its own contract is the same."""
+    """Yield the upstream API changes that break a manifest's tool, resource or prompt, even if clients see none."""
     tools = _ToolComparer(old.server, new.server)
     for kind, name in sorted(old.usages.keys() & new.usages.keys()):
         for path, message in _breaking_changes(old.usages[kind, name], new.usages[kind, name], tools):
@@ -220,7 +220,7 @@ class _ToolComparer:
         yield from _compare_fields(old, new)
 
     def compare_called(self, old: Tool, new: Tool) -> Iterator[_PartialChange]:
-        """Return the changes to a tool that break the handlers, polls and resources that call it."""
+        """Return the changes to a tool that break its callers in the server: Python code, job polling and resources."""
         changes = [*self._compare_schemas("arguments", old.input, new.input), *_compare_scopes(old, new)]
         if old.hints.read_only and not new.hints.read_only:
             changes.append(_PartialChange(BREAKING, "is no longer read-only"))
@@ -330,7 +330,7 @@ def _breaking_changes(old: Usage, new: Usage, tools: _ToolComparer) -> Iterator[
 
 
 def _affects(change: _PartialChange, call: CallUsage) -> bool:
-    """Return whether a change to a tool matters to this call of it."""
+    """Return whether a change to a tool can break `call`, given the arguments that the call passes."""
     if not change.path.startswith("arguments."):
         return True
     path = change.path.removeprefix("arguments.")
@@ -342,7 +342,7 @@ def _affects(change: _PartialChange, call: CallUsage) -> bool:
 
 
 def _reply_changes(old: ValueType, read: ValueUsage) -> Iterator[str]:
-    """Describe each response field in use that was removed or can now have another type."""
+    """Describe each API response field that the server reads and that was removed or can now have another type."""
     queue, seen = deque([(old, read.value)]), set()
     while queue:
         before, after = queue.popleft()

@@ -55,7 +55,7 @@ def _without_false(schema: Json) -> Json:
 
 
 class NormalForm:
-    """A schema flattened into `parts`: itself and its `allOf` and `$ref` subschemas, which must all match."""
+    """A schema flattened into a list of itself and its `allOf` and `$ref` subschemas, which must all match."""
 
     def __init__(self, parts: tuple[Schema, ...], scope: Scope, decided: frozenset[int]) -> None:
         self.parts = parts
@@ -114,7 +114,7 @@ class NormalForm:
 
     @cached_property
     def choice(self) -> tuple[str, list[Subschema]] | None:
-        """The next `anyOf` or `oneOf` to expand, as its keyword and subschemas."""
+        """The first `anyOf` or `oneOf` not yet split into branches, as its keyword and subschemas."""
         return next(iter(self._choices), None) if len(self._choices) + len(self.decided) <= _MAX_CHOICES else None
 
     @property
@@ -128,7 +128,7 @@ class NormalForm:
 
     @cached_property
     def branches(self) -> list["NormalForm"]:
-        """The schema combined with each subschema of its next `anyOf` or `oneOf`, or only itself if there is none."""
+        """The schema combined with each branch of its first unsplit `anyOf` or `oneOf`, or itself if it has none."""
         if self.choice is None:
             return [self]
         _, branches = self.choice
@@ -142,7 +142,7 @@ class NormalForm:
 
     @cached_property
     def conditions(self) -> dict[str, list["NormalForm"]]:
-        """The subschemas in which a change may narrow or widen the whole, keyed like `not` or `prefixItems 0`."""
+        """The subschemas whose change may accept either more or fewer values, keyed like `not` or `prefixItems 0`."""
         stated = [
             (keyword, value)
             for keyword in _CONDITIONS
@@ -156,7 +156,7 @@ class NormalForm:
         return found
 
     def excludes(self, other: "NormalForm") -> bool:
-        """Return whether no value can match both, judging by types, enums and discriminating properties."""
+        """Return whether no value can match both schemas, judging by types, enums and discriminating properties."""
         if self._values_differ(other):
             return True
         discriminators = (self.required | other.required) & self.properties.keys() & other.properties.keys()

@@ -95,7 +95,7 @@ class _Pair(NamedTuple):
 
 
 class _Child(NamedTuple):
-    """A pair of subschemas to compare, and the path segment that leads to it."""
+    """An old and a new subschema to compare, and the path segment from their parent schemas to them."""
 
     path: str
     pair: _Pair
@@ -111,7 +111,7 @@ class SchemaComparer:
         self._differing: set[_Pair] = set()
 
     def compare(self, old: NormalForm, new: NormalForm) -> Iterator[Difference]:
-        """Yield every difference with its full path: the shortest, if several lead to the same definition."""
+        """Yield each difference between two schemas with its path: the shortest, if several reach one definition."""
         root = _Pair(old, new)
         self._explore(root)
         seen, queue = {root}, deque([_Child("", root)])

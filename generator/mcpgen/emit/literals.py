@@ -28,7 +28,7 @@ Substitute: TypeAlias = Callable[[str, Any], Any]
 
 @dataclass(slots=True)
 class Code:
-    """An expression that is never split."""
+    """A piece of source code that is never split across lines."""
 
     flat: str
 
@@ -38,7 +38,7 @@ class Code:
 
 @dataclass(slots=True)
 class Text:
-    """A string literal, which splits into adjacent literals."""
+    """A string literal, which is split into adjacent literals if it is too long for a line."""
 
     value: str
     flat: str
@@ -52,7 +52,7 @@ class Text:
 
 @dataclass(slots=True)
 class Group:
-    """Bracketed items, each with a label such as `name=`. It splits into one item per line."""
+    """A bracketed list of items, each with a prefix such as `name=`. If too long, it gets one item per line."""
 
     opening: str
     items: list[tuple[str, "Expression"]]
@@ -83,7 +83,7 @@ def lay_out(expression: Expression, indent: str = "", before: str = "", after: s
 
 
 def brackets(opening: str, items: Iterable[Expression], closing: str, comma: str = ",") -> Group:
-    """Return a group of unlabelled items."""
+    """Return a bracketed list of expressions, with no `name=` or key before them."""
     return Group(opening, [("", item) for item in items], closing, comma)
 
 
@@ -97,7 +97,7 @@ def _keep_value(name: str, value: Any) -> Any:
 
 
 class Writer:
-    """A converter from values to expressions, which collects the names that they must import."""
+    """A converter from values to Python source expressions, which collects the names that they must import."""
 
     def __init__(self) -> None:
         self.names: set[str] = set()
@@ -150,7 +150,7 @@ def literal(value: Any, indent: int = 0, before: str = "", after: str = "") -> s
 
 @cache
 def _fields(kind: type[Struct]) -> list[tuple[str, str, Any]]:
-    """Return each field's name, label and default. A required positional field has no label."""
+    """Return each dataclass field's name, `name=` prefix and default. A required positional field has no prefix."""
     return [
         (
             each.name,

@@ -21,7 +21,7 @@ class _Versioned(msgspec.Struct, frozen=True):
 
 
 class BuildOptions(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The options of a build. They include no folder, which would differ between machines."""
+    """The build options that the lock file records. They hold no folder path, which would differ between machines."""
 
     name: str = ""
     include: tuple[str, ...] = ()
@@ -52,7 +52,7 @@ class Lock(_Versioned, frozen=True, omit_defaults=True, kw_only=True):
     def of(
         cls, files: dict[str, str], pending: dict[str, str] | None = None, options: BuildOptions = NO_OPTIONS
     ) -> "Lock":
-        """Create a lock in the current format."""
+        """Create a Lock in the current version of the lock file format."""
         return cls(_FORMAT, mcpgen=__version__, files=files, pending=pending or {}, options=options)
 
     def has_digest(self, path: str, digest: str) -> bool:
@@ -77,7 +77,7 @@ def digest(data: bytes) -> str:
 
 
 def read_lock(directory: Path) -> Lock:
-    """Read a folder's lock file, or return an empty lock. Raises SpecError if it is damaged or too new."""
+    """Read a folder's lock file, or return an empty lock. Raises SpecError if it is damaged or of a newer format."""
     file = directory / LOCK
     if not file.exists():
         return Lock.of({})
@@ -95,7 +95,7 @@ def read_lock(directory: Path) -> Lock:
 
 
 def recover_options(directory: Path) -> BuildOptions:
-    """Read the options at the end of a damaged lock file. A merge conflict is usually in the digests before them."""
+    """Read the build options from a damaged lock file. They come last, and merge conflicts are usually earlier."""
     _, key, rest = (directory / LOCK).read_bytes().rpartition(b'"options":')
     try:
         return msgspec.json.decode(b"{" + key + rest, type=dict[str, BuildOptions])["options"]

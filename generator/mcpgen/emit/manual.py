@@ -13,7 +13,7 @@ _MAX_SUMMARY = 160
 
 
 def variables_to_set(server: Server) -> dict[str, str]:
-    """Return the description of each variable that most operators must set, by name."""
+    """Return the description of each environment variable that most users of the server must set, by name."""
     return {each.name: each.meaning for each in variables(server) if each.required or (each.secret and each.common)}
 
 
@@ -52,7 +52,7 @@ class ToolSummary:
 
 @dataclass(frozen=True)
 class Manual:
-    """The `manual` variable of templates."""
+    """The data for a server's README and .env.example, which templates receive as `manual`."""
 
     main_settings: tuple[Setting, ...]
     """The APIs' URLs and credentials."""

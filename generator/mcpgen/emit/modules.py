@@ -1,4 +1,4 @@
-"""Split a server's declarations into Python modules, with schemas and file contents in data files beside them."""
+"""Split a server's tools, resources and prompts into Python modules, with schemas and file contents in data files."""
 
 import hashlib
 import keyword
@@ -79,7 +79,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Module:
-    """A generated module of declarations."""
+    """A generated Python module that defines part of a server, such as one tag's tools, as constants."""
 
     name: str
     imports: str
@@ -114,7 +114,7 @@ def tag_modules(tools: Iterable[Tool]) -> tuple[Tag, ...]:
 def declarations_module(
     name: str, declarations: Sequence[Tool | Resource | Prompt], runtime: str = "._runtime"
 ) -> Module:
-    """Build a module with a constant for each declaration."""
+    """Build a Python module that defines each given object, such as a tool or a prompt, as a constant."""
     owners = [each.name for each in declarations]
     names = constant_names(owners, "item")
     writer, data_files = Writer(), _DataFiles(owners)
@@ -146,7 +146,7 @@ def server_module(server: Server) -> Module:
 
 
 class _DataFiles:
-    """The schemas and file contents that are moved out of a module's declarations, to be loaded at import."""
+    """The schemas and file contents that a generated module loads from data files at import, instead of inlining."""
 
     def __init__(self, owners: list[str]) -> None:
         self.schemas: dict[str, Schema] = {}

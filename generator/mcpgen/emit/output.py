@@ -88,7 +88,7 @@ def create_file(path: Path, data: bytes) -> None:
 
 
 class _Comparison:
-    """A comparison of a folder's contents with the rendered files."""
+    """A comparison of the output folder's contents with the files that a build would write."""
 
     def __init__(self, files: Mapping[str, bytes], directory: Path, lock: Lock, options: BuildOptions) -> None:
         self._files, self._directory, self._lock, self._options = files, directory, lock, options
@@ -120,9 +120,9 @@ class _Comparison:
         return Finding(Severity.ERROR, code, message, place, f"{remedy}; --force discards it")
 
     def steps(self) -> list[tuple[str, bytes | None]]:
-        """Return the writes and removals that update the folder.
+        """Return the writes and removals that update the output folder.
 
-        The first writes a lock with both the old and the new digests, so a build can stop between any two steps.
+        The first writes a lock file with both the old and the new file hashes, so a build can safely stop at any step.
         """
         unedited = {path: found for path, found in self._found.items() if self._lock.has_digest(path, found)}
         paths = [each.path for each in self.differences if each.path != LOCK]

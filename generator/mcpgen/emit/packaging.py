@@ -36,7 +36,7 @@ _CHECKERS = {"mypy", "ruff", "types-jmespath"}
 
 @dataclass(frozen=True)
 class Distribution:
-    """The `distribution` variable of templates: a server's packaging metadata."""
+    """A server's packaging metadata, which templates receive as `distribution`."""
 
     name: str
     """The name of the distribution and of its command."""

@@ -77,7 +77,7 @@ _MAX_LISTED = 200
 def missing_options(
     lock: Lock, directory: Path, server: Server, given: BuildOptions, drop: Collection[str]
 ) -> list[Finding]:
-    """Report each option that the last build had, and that this one neither gives nor drops."""
+    """Report each option that the last build had, and that is in neither `given` nor `drop`."""
     if lock.format == 1:
         missing = _missing_from_files(lock, directory, server, given, drop)
     else:
@@ -98,7 +98,7 @@ def missing_options(
 
 
 def _missing_from_options(last: BuildOptions, server: Server, given: BuildOptions) -> Iterator[tuple[str, str]]:
-    """Yield each missing option with a message, from the options that the lock file records."""
+    """Yield each option that the lock file records from the last build and this build lacks, with a message."""
     # Templates may move between the flag and the manifest. Within one folder, removing a file is an edit.
     kept = {*given.templates, *given.manifest_templates}
     for before, now in ((last.templates, given.templates), (last.manifest_templates, given.manifest_templates)):
@@ -123,7 +123,7 @@ def _missing_from_options(last: BuildOptions, server: Server, given: BuildOption
 def _missing_from_files(
     lock: Lock, directory: Path, server: Server, given: BuildOptions, drop: Collection[str]
 ) -> Iterator[tuple[str, str]]:
-    """Yield each option that seems to be missing, from the files of a format 1 lock, which records no options."""
+    """Infer from the last build's files which options this build lacks. Version 1 lock files record no options."""
     if (package := _package_name(lock)) is None:
         return
     if not (given.templates or given.manifest_templates) and (paths := _templated_files(lock, directory, package)):

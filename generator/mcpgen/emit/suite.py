@@ -28,7 +28,7 @@ class TestModule:
 
 @dataclass(frozen=True)
 class WrittenSuite:
-    """The `suite` variable of templates: the generated tests as source text."""
+    """The generated tests as source text, which templates receive as `suite`."""
 
     tags: Mapping[str, TestModule]
     """The test module of each tag, by the tag's name."""
@@ -66,7 +66,7 @@ def _module(tests: Tests, support: str) -> TestModule:
 
 
 def _fixtures(test: Test) -> list[str]:
-    """Return the fixtures that a test needs. `client` always comes with `api`, which resets the recorded requests."""
+    """Return the pytest fixtures that a test needs. The MCP client always comes with the mock API, to reset it."""
     return ["client", "api"] if any(not each.function.startswith("pytest.") for each in test.steps) else []
 
 

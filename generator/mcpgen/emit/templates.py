@@ -70,7 +70,7 @@ class _Environment(jinja2.Environment):
         self._unchecked = set(custom)
 
     def join_path(self, template: str, parent: str) -> str:
-        """Resolve a template's own name in `extends` to the built-in that it overrides."""
+        """Make a user's template that `extends` its own name extend the built-in template that it overrides."""
         return _BUILTIN + template if template == parent else template
 
     def render(self, name: str, variables: Mapping[str, Any]) -> bytes:
@@ -92,7 +92,7 @@ class _Environment(jinja2.Environment):
         return _read_template(self._sources[name]).decode("utf-8-sig")
 
     def _check_extension(self, name: str) -> None:
-        """Raise SpecError for an unknown block or for text outside any block, which Jinja would silently drop."""
+        """Raise SpecError if a child template has an unknown block or text outside blocks, which Jinja would drop."""
         child, *ancestors = self._inheritance_chain(name)
         known = {block.name for ancestor in ancestors for block in ancestor.find_all(nodes.Block)}
         help = f"the template that this extends has these blocks: {', '.join(sorted(known)) or 'none'}"
@@ -258,7 +258,7 @@ def _custom_templates(folder: Path, builtins: Mapping[str, Path]) -> dict[str, P
 
 
 def _output_paths(pattern: str, context: Context) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """Yield each path that a template renders to, with its variables."""
+    """Yield each path that a template renders to, with the template variables for that file."""
     path = re.sub(_placeholder("NAME"), context.name, pattern)
     if not re.search(_placeholder("TAG"), pattern):
         yield path, vars(context)

@@ -1,1 +1,1 @@
-"""Loads files and URLs as trees of nodes that know their position and follow `$ref`s."""
+"""Loads files and URLs as trees of nodes that know their line and column and follow `$ref`s."""

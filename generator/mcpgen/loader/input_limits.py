@@ -92,7 +92,7 @@ class Limits:
 
 
 class Budget:
-    """A count of the bytes that one run has used towards the size limit."""
+    """A count of the input bytes that one compiler run has used towards the size limit."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits

@@ -53,7 +53,7 @@ class Document(Protocol):
 
 
 class Node:
-    """A JSON value together with its document and its path there.
+    """A JSON value together with its document and its path in that document.
 
     Indexing a missing key, or a value that is no mapping, returns a node whose value is None. YAML aliases share their
     values, so a value must never be changed in place.
@@ -74,7 +74,7 @@ class Node:
         return isinstance(self.value, dict) and key in self.value
 
     def step(self, step: str | int) -> "Node":
-        """Return the child for a key, or for an index that is known to exist."""
+        """Return the child node for a mapping key, or for a list index that is known to exist."""
         return self[step] if isinstance(step, str) else Node(self.value[step], self.document, (*self.steps, step))
 
     def items(self) -> Iterator[tuple[str, "Node"]]:

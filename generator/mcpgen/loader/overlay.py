@@ -29,7 +29,7 @@ class _ActionError(Exception):
 
 
 class OverlayTree:
-    """A mutable copy of a document that overlays are applied to. It keeps the source position of each value."""
+    """A mutable copy of a document that overlays are applied to. It keeps each value's original line and column."""
 
     def __init__(self, parsed: ParsedDocument, findings: Findings, budget: Budget) -> None:
         self.text = parsed.text
@@ -44,7 +44,7 @@ class OverlayTree:
             self.value = self._copy(parsed.value, ())
 
     def position(self, steps: Steps) -> Position:
-        """Return a value's position in the file, or its nearest ancestor's if an overlay added it."""
+        """Return a value's line and column in the file, or its nearest ancestor's if an overlay added it."""
         value, source_path = self.value, steps[:0]
         for step in steps:
             if id(value) not in self._source_paths:
@@ -124,7 +124,7 @@ class OverlayTree:
         return found[0].value
 
     def _update(self, targets: list[JSONPathNode], change: Any, origin: Node, require_same_kind: bool) -> None:
-        """Merge `change` into each target, within the size and depth limits."""
+        """Merge `change` into each value that an overlay action selected, within the size and depth limits."""
         encoded = msgspec.json.encode(change)
         self._budget.spend(len(encoded) * len(targets), "this action takes the spec past")
         if nesting := self._budget.limits.check_depth(change):
@@ -144,7 +144,7 @@ class OverlayTree:
 
 
 def _to_brackets(match: re.Match[str]) -> str:
-    """Rewrite `.name` as `['name']`, leaving string and number literals unchanged."""
+    """Rewrite `.name` in a JSONPath as `['name']`, leaving string and number literals unchanged."""
     dots, name = match.groups()
     return f"{dots if dots == '..' else ''}['{name}']" if name else match[0]
 

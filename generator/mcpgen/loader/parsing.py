@@ -31,7 +31,7 @@ _SAVE_AS_UTF8 = "save the file as UTF-8"
 
 @dataclass(frozen=True)
 class ParsedDocument:
-    """A document's value, with the source text needed to look up positions."""
+    """A parsed JSON or YAML document, with the source text needed to look up a value's line and column."""
 
     value: Any
     repeated: list[Steps]

@@ -1,4 +1,4 @@
-"""Finds the line and column of each value. This takes a second parse, so it runs only when a finding is shown."""
+"""Finds the line and column of each value. This takes a second parse, so it runs only when a diagnostic is shown."""
 
 import json
 import re
@@ -16,16 +16,16 @@ _JSON_TOKEN = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+")(\s*:)?|[][{}]|[^][{},\s
 
 
 class PositionIndex:
-    """The source positions of a document's values.
+    """The line and column of each value in a document.
 
-    A mapping's member is located at its key, and a list's element at its first character.
+    A value in a mapping is located at its key, and a list's element at its first character.
     """
 
     def __init__(self) -> None:
         self._documents: _Children = {}
 
     def position(self, steps: Steps) -> Position:
-        """Return the position of a value, or of its nearest ancestor in the file."""
+        """Return the line and column of a value, or of its nearest ancestor in the file."""
         position, children = next((found for found in self._documents.values() if found[1]), ((1, 1), {}))
         for step in steps:
             if step not in children:
@@ -35,7 +35,7 @@ class PositionIndex:
 
 
 class YamlPositionIndex(PositionIndex):
-    """A position index built from YAML parser events."""
+    """An index of each value's line and column, built from YAML parser events."""
 
     def __init__(self, text: str) -> None:
         super().__init__()
@@ -60,7 +60,7 @@ class YamlPositionIndex(PositionIndex):
 
 
 class JsonPositionIndex(PositionIndex):
-    """A position index built from JSON tokens. It also records the paths of duplicate keys."""
+    """An index of each value's line and column, built from JSON tokens. It also records duplicate keys' paths."""
 
     def __init__(self, text: str) -> None:
         super().__init__()
@@ -83,7 +83,7 @@ class JsonPositionIndex(PositionIndex):
 
 
 def position_after(text: str) -> Position:
-    """Return the position of the character that follows `text`."""
+    """Return the line and column of the character that follows `text`."""
     return text.count("\n") + 1, len(text) - text.rfind("\n")
 
 

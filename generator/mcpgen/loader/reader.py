@@ -31,7 +31,7 @@ class Source:
 
 
 class Tree(Protocol):
-    """A document's value and source positions, with or without overlays applied."""
+    """A parsed document and the line and column of each value, with or without OpenAPI overlays applied."""
 
     @property
     def value(self) -> Any: ...
@@ -43,7 +43,7 @@ class Tree(Protocol):
 
 
 class Reader:
-    """The loader for the documents of one run. Its limits come from the environment."""
+    """The loader for the documents of one compiler run. Its size and depth limits come from the environment."""
 
     def __init__(
         self,
@@ -241,7 +241,7 @@ class Document:
                 yield uri, node
 
     def _enclosing_resources(self, steps: Steps) -> list[Node]:
-        """Return the root, then each schema with an `$id` along `steps`. The last is the base of a `$ref` there."""
+        """Return the root, then each schema with an `$id` on the path `steps`. The last is the base for `$ref`s."""
         resources, value = [self.root], self.root.value
         with suppress(LookupError, TypeError):
             for depth, step in enumerate(steps, 1):
@@ -261,7 +261,7 @@ class Document:
         raise BrokenRef(origin["$ref"].place, message, "correct the $ref, or add what it names")
 
     def _load_resource(self, location: str, origin: Node, resources: list[Node]) -> Node:
-        """Return the resource at `location`. A matching `$id` takes precedence over a file or a download."""
+        """Return the document or schema at `location`. A matching `$id` takes precedence over a file or a download."""
         uri = _join(self._base_uri(resources), location)
         if self._may_refer_to(uri) and (resource := self._registry.find_resource(uri)):
             return resource

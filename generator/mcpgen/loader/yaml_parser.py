@@ -162,7 +162,7 @@ class _Builder:
             raise _malformed("a second document starts here", "keep one document in each file", event)
 
     def _expand(self, alias: Any) -> _Anchor:
-        """Return an alias's anchor, and count its size towards the limit."""
+        """Return the anchored value that a YAML alias refers to, and count its size towards the input size limit."""
         name = alias.anchor
         if name not in self.anchors:
             raise _malformed(f"*{name} has no anchor", f"define &{name} above it, or quote the value", alias)
@@ -241,7 +241,7 @@ def _mask_character(text: str, original: str, placeholder: str) -> str:
 
 
 def _unmask(parsed: Iterator[Any], originals: dict[str, str]) -> Iterator[Any]:
-    """Restore the original characters in scalar events."""
+    """Replace private-use placeholders in scalar events with the characters that they hid from libyaml."""
     table = str.maketrans(originals)
     backslash = next((placeholder for placeholder, original in originals.items() if original == "\\"), None)
     for event in parsed:

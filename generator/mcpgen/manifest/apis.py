@@ -1,4 +1,4 @@
-"""The APIs of a manifest: load and filter their OpenAPI documents, and look up and lower their operations."""
+"""The APIs of a manifest: load and filter their OpenAPI documents, and look up and convert their operations."""
 
 import dataclasses
 import re
@@ -27,7 +27,7 @@ _FILTER_KEYS = ("tag", "path", "method", "operation")
 
 @dataclass(eq=False)
 class ApiSource:
-    """An API under `apis`, with its OpenAPI document if it has one."""
+    """An upstream API under the manifest's `apis` key, with its OpenAPI document if it has one."""
 
     name: str
     entry: ApiEntry
@@ -54,7 +54,7 @@ class ApiSource:
 
     @cached_property
     def default_security(self) -> Security | None:
-        """The security requirement for a request that is not in the document."""
+        """The security requirement for a request that the API's OpenAPI document does not describe."""
         raw = self.typical_operation
         sample = raw.description.lower(raw.entry) if raw else None
         return sample.security if sample else None
@@ -189,17 +189,17 @@ class Apis:
         return found[0] if len(found) == 1 else None
 
     def definitions(self) -> dict[str, Schema]:
-        """Return the schema definitions used by the operations lowered so far."""
+        """Return the schema definitions used by the operations converted to runtime Operations so far."""
         descriptions = (source.description for source in self.sources.values() if source.description)
         return {name: schema for each in descriptions for name, schema in each.definitions.items()}
 
     def lower(self, raw: RawOperation) -> Operation | None:
-        """Convert an OpenAPI operation to an Operation, or return None if it is unsupported."""
+        """Convert an OpenAPI operation to a runtime Operation, or return None if it is unsupported."""
         operation = raw.description.lower(raw.entry)
         return operation and self.bind_to_api(replace(operation, name=raw.name), raw.source)
 
     def lower_required(self, raw: RawOperation, place: Place) -> Operation | None:
-        """Lower an operation that the manifest depends on, and report an error if it is unsupported."""
+        """Convert an OpenAPI operation to a runtime Operation, and report an error if it is unsupported."""
         if (operation := self.lower(raw)) is None:
             help = "fix the document, or add an overlay that does"
             self._findings.error(place, "uncallable", f"{raw.route} cannot be called as documented", help)
@@ -229,7 +229,7 @@ class Apis:
         )
 
     def finish(self, left_out: Collection[RawOperation] = ()) -> ApiSecurity:
-        """Declare the APIs once all operations are lowered, without the OAuth scopes that only `left_out` needs."""
+        """Build the runtime Apis, without OAuth scopes only `left_out` needs. Convert all operations first."""
         declared = [(self._declare(each, left_out), each.schemes) for each in self.sources.values()]
         return ApiSecurity(declared, self._at, self._findings)
 
@@ -257,7 +257,7 @@ def _origin(line: RequestLine) -> str:
 
 
 class InternalOperations:
-    """The operations that resources, polls and handlers can call, but clients cannot."""
+    """The API operations that resources, job polling and Python handlers can call, but MCP clients cannot."""
 
     def __init__(self, apis: Apis, tools: Mapping[str, Tool | None], findings: Findings) -> None:
         """Start with no operations. `tools` holds the manifest's tools, with None for each that has errors."""
@@ -269,7 +269,7 @@ class InternalOperations:
         """The OpenAPI operation for each of `operations` that is not a manifest tool."""
 
     def resolve_read(self, reference: str, sources: Sequence[ApiSource], at: Node) -> Operation | None:
-        """Add and return the operation that a resource or a poll names.
+        """Register and return the operation named by a resource, or as the status request of a long-running job.
 
         An API's operation takes precedence over a manifest tool of the same name. It must be read-only, because no user
         is there to confirm it.
@@ -294,7 +294,7 @@ class InternalOperations:
         return self.operations.setdefault(operation.name, operation)
 
     def lower_poll(self, entry: PollEntry, source: ApiSource | None) -> Poll | bool:
-        """Convert a `task` entry to a Poll. After an error, return True, which means a task without polling."""
+        """Convert a tool's `task` setting to a Poll of the job's status. On error, return True: no polling."""
         sources = self._apis.sources_for(entry.poll, source)
         if not entry.poll or (operation := self.resolve_read(entry.poll, sources, entry.at["poll"])) is None:
             return True
@@ -306,7 +306,7 @@ class InternalOperations:
         return replace(poll, every=entry.every or poll.every)
 
     def add_called(self, call: CallSite, exposed: Mapping[str, Tool]) -> None:
-        """Add the operation that a handler's `ctx.call` names, unless it is a tool. Report an unknown name."""
+        """Register the API operation that a `ctx.call` names, unless it is a tool. Report an unknown name."""
         if call.name in self._tools or call.name in exposed:
             return
         if raw := self._apis.operations.get(call.name):

@@ -1,4 +1,4 @@
-"""Static analysis of a handlers file: the calls it makes, the reply fields it reads, and missing awaits."""
+"""Static analysis of the user's Python handlers: their calls, the response fields they read, and missing awaits."""
 
 import ast
 import inspect
@@ -54,7 +54,7 @@ def _unawaited_in(function: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[
 
 
 def _used_as_values(node: ast.AST) -> list[ast.expr]:
-    """Return the operands of `node` that must not be coroutines."""
+    """Return the subexpressions that `node` tests, indexes, formats, iterates or discards, and so need awaiting."""
     match node:
         case ast.If(test) | ast.While(test) | ast.IfExp(test) | ast.Assert(test) | ast.UnaryOp(_, test):
             return [test, *test.values] if isinstance(test, ast.BoolOp) else [test]
@@ -65,7 +65,7 @@ def _used_as_values(node: ast.AST) -> list[ast.expr]:
 
 @dataclass(frozen=True)
 class StaticValue:
-    """What is statically known of an expression: a constant, a dict's members, a list's items, or nothing."""
+    """What is statically known of an expression: a constant, a dict's entries, a list's items, or nothing."""
 
     place: Place
     constant: str | float | None = None
@@ -86,7 +86,7 @@ class CallSite:
 
 @dataclass(frozen=True)
 class RequestSite:
-    """A `ctx.request(...)`, or a call that passes the context to imported code.
+    """A `ctx.request(...)` in the source, or a call that passes `ctx` to imported code, which may send any request.
 
     A field is None if it is not a constant.
     """
@@ -97,7 +97,7 @@ class RequestSite:
 
 @dataclass(frozen=True)
 class FieldSite:
-    """A field access, by subscript or `get`, on the reply of `ctx.call(name)`."""
+    """A field access, by subscript or `get`, on the result of `ctx.call(name)`."""
 
     name: str
     steps: Steps
@@ -249,7 +249,7 @@ def _third_party_names(node: ast.AST) -> Iterator[str]:
 
 
 def _keys_set_or_tested(node: ast.AST) -> Iterator[object]:
-    """Yield the dict keys that a node sets or tests with `in`, which a reply need not have."""
+    """Yield the dict keys that a node sets or tests with `in`, which an API response therefore need not have."""
     match node:
         case ast.Subscript(_, ast.Constant(key), ast.Store()) | ast.Compare(
             ast.Constant(key), [ast.In() | ast.NotIn()]
@@ -305,7 +305,7 @@ class _Scope:
         return code
 
     def _is_method(self, function: ast.expr, method: str) -> bool:
-        """Return whether `function` may be this method of the context.
+        """Return whether `function` may be `ctx.<method>`, where `ctx` is a handler's Context argument.
 
         The receiver must be a parameter, which rules out `subprocess.call("ls")`.
         """
@@ -378,7 +378,7 @@ class _Scope:
         return StaticValue(self._module.locate(node), members=members, complete=complete)
 
     def _reply_path(self, node: ast.expr, depth: int = 0) -> tuple[str, Steps] | None:
-        """Return the tool whose reply an expression reads, and the path into that reply."""
+        """Return the tool whose `ctx.call` result an expression reads, and the path into that result."""
         step: Steps
         match node if depth < _MAX_DEPTH else None:
             case ast.Call() as call if tool := self._called_tool(call):

@@ -1,4 +1,4 @@
-"""Decode YAML nodes into the dataclasses of `format`, and derive the manifest's JSON Schema from the same types."""
+"""Decode YAML nodes into the dataclasses of format.py, and derive the manifest's JSON Schema from the same types."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -168,7 +168,7 @@ class _Choice:
 
 @dataclass(frozen=True)
 class _Union:
-    """A decoder for a union, which uses the first member that accepts the value."""
+    """A decoder for a union type, which uses the first of its types that accepts the value."""
 
     decoders: Sequence[Decoder]
 
@@ -231,7 +231,7 @@ class _Mapping:
 
 @dataclass(frozen=True)
 class _Key:
-    """A key that an `Entry` class declares."""
+    """A manifest key, as declared by a field of a dataclass in format.py."""
 
     attribute: str
     decoder: Decoder
@@ -240,7 +240,7 @@ class _Key:
 
 
 class _Record:
-    """A decoder for an `Entry` class. Keys that start with `x-` are accepted without validation."""
+    """A decoder from a mapping to a dataclass of format.py. Keys that start with `x-` are accepted unchecked."""
 
     expected = "a mapping"
 

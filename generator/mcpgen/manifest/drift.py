@@ -37,7 +37,7 @@ _LOCATION_HEADERS = frozenset({"location", "operation-location", "content-locati
 
 
 class Problem(NamedTuple):
-    """A mismatch with the document, and how to fix it."""
+    """A mismatch between a manifest or its Python code and the OpenAPI document, and how to fix it."""
 
     message: str
     help: str
@@ -68,7 +68,7 @@ class DriftChecker:
         self._replies = ReplyTypes()
 
     def check(self, manifest: Manifest) -> dict[tuple[str, str], Usage]:
-        """Report each mismatch, and return the usages by kind and name."""
+        """Report where the manifest contradicts its OpenAPI documents. Return its uses of the APIs by (kind, name)."""
         self._known.update(manifest.tools)
         usages: dict[tuple[str, str], Usage] = {}
         for name, entry in manifest.tools.items():
@@ -102,9 +102,9 @@ class DriftChecker:
         return self._replies.of(raw.entry.origin) if raw else UNKNOWN
 
     def _final_reply_type(self, tool: Operation) -> ValueType:
-        """Return the type of the reply that `pick` applies to.
+        """Return the type of the API response that the tool's JMESPath expression (`pick`) is applied to.
 
-        For a job this is the last status response, or the first reply if the API may do the work synchronously.
+        For a long-running job this is the last status response, or the first response if the API may finish at once.
         """
         if not isinstance(tool.task, Poll):
             return self._reply_type(tool)
@@ -182,7 +182,7 @@ class DriftChecker:
     def _inferred_poll_arguments(
         self, tool: Operation, poller: Operation, first: ValueType, wanted: frozenset[str]
     ) -> frozenset[str]:
-        """Return the poll arguments that the server can fill from the call, the first reply or its Location header."""
+        """Return the arguments of a job's status request that the call that starts it, or its response, can supply."""
         available = {*first.fields, *tool.input.get("properties", ()), *(each.name for each in tool.parameters)}
         names = set(map(normalize_name, available))
         found = {key for alias, key in argument_aliases(poller).items() if normalize_name(alias) in names}
@@ -295,7 +295,7 @@ def _argument_problems(
 
 
 def _all_constant(value: StaticValue) -> bool:
-    """Return whether all members are constants. Any other member may be None, which omits it."""
+    """Return whether all values of a dict are constants. Any other may be None at run time, and so not be sent."""
     return all(each.constant is not None for each in (value.members or {}).values())
 
 
@@ -324,7 +324,7 @@ class TypeInference:
         """Whether the document lists each field that was read. An object may allow fields that it does not list."""
 
     def infer(self, expression: str, reply: ValueType) -> ValueType:
-        """Return the type of an expression evaluated on a reply."""
+        """Return the type of a JMESPath expression evaluated on an API response."""
         return self._visit(jmespath.compile(expression).parsed, reply)
 
     def field(self, value: ValueType, name: str) -> ValueType:

@@ -11,7 +11,7 @@ from .mistakes import did_you_mean, nearest
 
 
 class Files:
-    """A reader of paths relative to the manifest, which records each file that it reads in `inputs`."""
+    """A reader of paths relative to the manifest, which records each file that it reads."""
 
     def __init__(
         self, manifest: Node, findings: Findings, on_input: Callable[[str], None], roots: Sequence[Path]
@@ -70,9 +70,9 @@ class Files:
         return None
 
     def check_dependencies(self, requirements: tuple[str, ...], at: Node) -> tuple[str, ...]:
-        """Return the requirements, and report an error if a remote manifest has any.
+        """Return the manifest's Python requirements, and report an error if a remote manifest has any.
 
-        Installing a package runs its code, as a handler does.
+        Installing a package runs its code, which a downloaded manifest is not trusted to do.
         """
         if requirements and self._address.remote:
             self._refuse(at, "a manifest from a URL cannot add dependencies", "download it, and read it first")

@@ -18,7 +18,7 @@ _Member = Tool | Resource | Prompt
 
 
 class _Reachable(NamedTuple):
-    """Everything that a tool, resource or prompt can run, transitively."""
+    """The tools and HTTP requests that a tool, resource or prompt can call, directly or indirectly."""
 
     tools: dict[str, Tool]
     requests: list[FilterTarget]
@@ -26,7 +26,7 @@ class _Reachable(NamedTuple):
 
 
 class ServerFilter:
-    """The command line's filters for one server. `raw_operations` maps tool names to OpenAPI operations."""
+    """The `--include` and `--exclude` filters for a server. `raw_operations` maps tool names to OpenAPI operations."""
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ class ServerFilter:
                 findings.warning(Place(place.file), "idle-filter", message, "check its spelling")
 
     def _exclusion_reason(self, member: _Member) -> str | None:
-        """Return why the member is excluded, or None if it is kept.
+        """Return why the filters exclude a tool, resource or prompt, or None if it is kept.
 
         The reason is empty if the filters exclude the tool directly, which needs no warning.
         """
@@ -116,10 +116,10 @@ class ServerFilter:
         return None
 
     def _first_not_included(self, member: _Member) -> FilterTarget | None:
-        """Return the member's first request that no `--include` matches.
+        """Return the first HTTP request that a tool, resource or prompt can send and no `--include` matches.
 
-        A handler tool's requests are matched under its own name and tag. An operation's polls are always included with
-        it.
+        A tool implemented in Python has its requests matched under its own name and tag. The status requests of a long-
+        running job are always included with the operation that starts it.
         """
         for request in () if isinstance(member, Operation) else self._find_reachable(member).requests:
             own = self._target(member) if isinstance(member, Handler) else request
@@ -128,7 +128,7 @@ class ServerFilter:
         return None
 
     def _requests_of(self, member: _Member) -> list[FilterTarget]:
-        """Return each request that the member can send, with the member's name and tags added to its own."""
+        """Return each HTTP request that a tool, resource or prompt can send, adding a tool's name and tags to each."""
         own = self._target(member) if isinstance(member, Tool) else FilterTarget()
         requests = self._find_reachable(member).requests
         return [replace(each, names=(*each.names, *own.names), tags=(*each.tags, *own.tags)) for each in requests]
@@ -166,14 +166,14 @@ class ServerFilter:
         return reachable
 
     def _request_target(self, site: RequestSite) -> FilterTarget:
-        """Return the filter target of a `ctx.request`, with its operation's name and tags if it is documented."""
+        """Return what filters match a `ctx.request` by: method, path and, if in the OpenAPI document, name and tags."""
         raw = self._apis.match_request(site.method, site.path) if site.method and site.path else None
         return raw.target if raw else FilterTarget(method=site.method, path=site.path)
 
     def _annotation_target(self, handler: Handler, requests: list[FilterTarget]) -> FilterTarget:
-        """Return the filter target that a handler's annotations imply.
+        """Return the request that filters assume for a tool implemented in Python, given its MCP annotations.
 
-        A read counts as GET, a write as POST, and a destructive handler as DELETE.
+        A read-only tool counts as GET, one that writes as POST, and a destructive one as DELETE.
         """
         own, paths = self._target(handler), [each.path for each in requests] or [""]
         if handler.hints.destructive:

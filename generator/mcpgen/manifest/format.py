@@ -38,7 +38,7 @@ Style: TypeAlias = Literal["simple", "label", "matrix", "form", "spaceDelimited"
 
 
 class Syntax(NamedTuple):
-    """The parser of a string type. It raises ValueError with a description of what it expected."""
+    """A parser for manifest strings of one syntax. It raises ValueError with a description of what it expected."""
 
     parse: Callable[[str], object]
 
@@ -249,7 +249,7 @@ class AnnotationsEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class ConfirmEntry(Entry):
-    """A tool's `confirm` setting, in its long form."""
+    """A tool's `confirm` setting, when written as a mapping."""
 
     shorthand = "message"
 
@@ -259,7 +259,7 @@ class ConfirmEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class PaginateEntry(Entry):
-    """A tool's `paginate` setting, in its long form."""
+    """A tool's `paginate` setting, when written as a mapping."""
 
     cursor: str = key("The argument that takes the next page's cursor.", "")
     page: str = key("The argument that takes the page number.", "")
@@ -281,7 +281,7 @@ class ResultEntry(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class PollEntry(Entry):
-    """A tool's `task` setting, for an API job that must be polled."""
+    """A tool's `task` setting, for a long-running API job whose status must be polled."""
 
     poll: str = key("The operation that reports on the job.", "", required=True)
     until: Expression = key("JMESPath over its reply that is true once the job is done.", "", required=True)

@@ -56,7 +56,7 @@ class HandlerUse:
 
 @dataclass(frozen=True)
 class HandlersFile:
-    """The handlers file and the results of analyzing it."""
+    """The user's Python file that implements tools, resources and prompts, and the results of analyzing it."""
 
     file: File | None = None
     scaffold: str | None = None
@@ -205,7 +205,7 @@ def _check_keywords(use: HandlerUse, findings: Findings) -> None:
 
 @dataclass(frozen=True)
 class _SourcePlace(Place):
-    """A place in Python source. It has no JSON pointer, so places are compared by position."""
+    """A location in Python source. It has no JSON pointer, so locations are compared by line and column."""
 
     position: Position = (1, 1)
 

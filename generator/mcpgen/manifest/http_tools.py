@@ -1,4 +1,4 @@
-"""Lower an `http` tool by building the equivalent OpenAPI operation and lowering that."""
+"""Convert a manifest's `http` tool to a runtime Operation, by way of an equivalent OpenAPI operation."""
 
 import dataclasses
 import re
@@ -78,7 +78,7 @@ class _RequestLayout:
 def lower_http(
     name: str, entry: ToolEntry, line: RequestLine, findings: Findings
 ) -> tuple[Operation, OperationSource] | None:
-    """Convert an `http` tool entry to an Operation and its source, or return None after an error."""
+    """Convert an `http` tool to a runtime Operation and the OpenAPI operation built for it, or None on error."""
     schema = input_schema(entry, findings)
     if (layout := _lay_out_request(entry, line, schema, findings)) is None:
         return None
@@ -139,7 +139,7 @@ def _check_args_with_input(entry: ToolEntry, properties: JsonObject, findings: F
 
 
 def _serialization_schema(schema: Json, definitions: JsonObject, depth: int = 2) -> Schema:
-    """Reduce a property of `input` to the keywords that decide how it is serialized.
+    """Reduce an argument's JSON Schema to the keywords that decide how it is serialized.
 
     Arguments are still validated against the full schema.
     """
@@ -206,7 +206,7 @@ def _whole_body(arguments: list[_Argument], entry: ToolEntry, findings: Findings
 def _rename_clashing_placeholders(line: RequestLine, arguments: list[_Argument]) -> tuple[RequestLine, list[_Argument]]:
     """Rename each path placeholder that shares its name with a body property.
 
-    Such a clash would prevent flattening the body, and a placeholder's name is never sent.
+    Such a clash would stop each body property from being its own argument, and a placeholder's name is never sent.
     """
     in_body = {each.wire_name for each in arguments if each.location == "body"}
     updated = []
@@ -283,7 +283,7 @@ def _apply_argument_names(operation: Operation, layout: _RequestLayout, findings
 
 
 def _unflatten_body(operation: Operation, whole: _Argument) -> Operation:
-    """Turn a flattened object body back into a single argument."""
+    """Make an object body a single tool argument, instead of one argument for each property."""
     body = operation.body
     if body is None or body.whole:
         return operation
@@ -299,9 +299,9 @@ def _unflatten_body(operation: Operation, whole: _Argument) -> Operation:
 
 
 def _restore_schemas(tool: Operation, layout: _RequestLayout) -> Operation:
-    """Replace the lowered argument schemas with the author's own.
+    """Replace the argument schemas that conversion to a runtime Operation produced with those in the manifest.
 
-    Files and text bodies keep their lowered schemas, which are strings.
+    Files and text bodies keep the converted schemas, which describe strings.
     """
     body = tool.body
     strings = {each.key for each in body.fields if each.file} if body else set()

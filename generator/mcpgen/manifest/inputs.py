@@ -1,4 +1,4 @@
-"""Build and check a tool's input schema from `args` or `input`, and apply `mirror` and `ask` to it."""
+"""Build and check a tool's input schema from its manifest keys: `args` or `input`, then `mirror` and `ask`."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -141,7 +141,7 @@ def without_null(schema: Schema, definitions: Mapping[str, Schema]) -> Schema:
 
 
 def mark_supplied(schema: Schema, names: Collection[str]) -> Schema:
-    """Adjust a schema for arguments that are always sent.
+    """Adjust an input schema for the arguments in `names`, which are sent even if the caller omits them.
 
     They become optional for the caller, and their `dependentRequired` arguments become required.
     """
@@ -170,7 +170,7 @@ def with_required(schema: Schema, required: list[str]) -> Schema:
 
 
 def input_schema(entry: ToolEntry, findings: Findings) -> Schema:
-    """Return the input schema of an `http` or `handler` tool, from its `input` or `args`."""
+    """Return the input schema of a tool defined by an HTTP request or in Python, from its `input` or `args` key."""
     if entry.input is not None:
         return _check_input(entry.input, entry.at["input"], findings)
     properties = {name: argument_schema(each, findings) for name, each in entry.args.items()}
@@ -208,7 +208,7 @@ def with_mirrors(schema: Schema, entry: ToolEntry, definitions: Mapping[str, Sch
 
 
 def _find_mirrors(schema: Schema, path: tuple[str, ...] | None) -> Iterator[tuple[tuple[str, ...] | None, Schema]]:
-    """Yield each subschema marked for mirroring, with its path if it is reached through `properties` alone."""
+    """Yield each subschema with `x-mcp-header`, with its path if it is reached through `properties` alone."""
     if HEADER_KEYWORD in schema:
         yield path, schema
     names = {id(each): name for name, each in schema.get("properties", {}).items()}
@@ -231,7 +231,7 @@ def _mirror_problem(schema: Schema, path: tuple[str, ...] | None, headers: set[s
 
 
 def with_questions(schema: Schema, entry: ToolEntry, definitions: Mapping[str, Schema], findings: Findings) -> Schema:
-    """Make the arguments under `ask` optional, and report those that a form cannot ask for."""
+    """Make the arguments to elicit from the user (the `ask` key) optional, and report those a form cannot hold."""
     properties = dict(schema.get("properties", {}))
     for name in entry.ask:
         at = entry.at["ask"][name]

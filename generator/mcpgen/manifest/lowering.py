@@ -29,7 +29,7 @@ from .tools import ToolDraft, draft_tool, finish_tool, lower_examples
 
 @dataclass
 class _Tools:
-    """The lowered tools of a manifest, and what they were built from."""
+    """A manifest's tools as runtime objects, and what they were built from."""
 
     drafts: dict[str, ToolDraft]
     declared: dict[str, Tool]
@@ -109,7 +109,7 @@ def _decode(root: Node, findings: Findings) -> Manifest:
 
 
 def _lower_tools(manifest: Manifest, apis: Apis, selection: Selection, findings: Findings) -> _Tools:
-    """Lower the entries under `tools`, then the OpenAPI operations that become tools unchanged."""
+    """Build runtime tools from the manifest's `tools`, then from the OpenAPI operations that are exposed unchanged."""
     drafts = {
         name: draft for name, entry in manifest.tools.items() if (draft := draft_tool(name, entry, apis, findings))
     }
@@ -143,7 +143,7 @@ def _skip_replaced(
 
 
 def _add_polls(tools: _Tools, internal: InternalOperations, findings: Findings) -> None:
-    """Set the task of each tool that polls an API job."""
+    """Configure status polling for each tool that starts a long-running API job."""
     for name, draft in tools.drafts.items():
         if isinstance(task := draft.entry.task, PollEntry):
             if not isinstance(draft.tool, Operation):
@@ -207,9 +207,9 @@ def _raw_operations(tools: _Tools, internal: InternalOperations) -> dict[str, Ra
 def _excluded_operations(
     server: Server, raw_operations: Mapping[str, RawOperation], drafts: Mapping[str, ToolDraft]
 ) -> set[RawOperation]:
-    """Return the operations whose security requirement no remaining tool uses.
+    """Return the OpenAPI operations whose security requirement no tool uses after filtering.
 
-    An `http` tool uses that of its API's typical operation.
+    A tool defined by the `http` key uses its API's most common requirement.
     """
     typical = {name: raw for name, draft in drafts.items() if draft.source and (raw := draft.source.typical_operation)}
     by_tool = {**typical, **raw_operations}

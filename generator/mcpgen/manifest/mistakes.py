@@ -24,7 +24,7 @@ def did_you_mean(suggestion: str | None, fallback: str = "") -> str:
 
 
 class Located(Protocol):
-    """Anything with a position in a source file."""
+    """Anything with a location in a source file, at which an error can be reported."""
 
     @property
     def place(self) -> Place: ...
@@ -71,7 +71,7 @@ def require_one_of(findings: Findings, entry: Entry, keys: Sequence[str]) -> str
 
 
 def report_misplaced(findings: Findings, entry: Entry, keys: Iterable[str], reason: str) -> None:
-    """Report each of `keys` that the entry sets although it has no effect there."""
+    """Report each of `keys` that a manifest entry sets although it does not apply to that kind of entry."""
     for each in sorted(entry.given.intersection(keys)):
         findings.error(entry.at[each].place, "misplaced-key", f'"{each}" has no effect {reason}', "remove it")
 

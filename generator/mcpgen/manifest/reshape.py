@@ -1,4 +1,4 @@
-"""Apply a tool's `args`, `fixed` and `omit` to an operation's arguments."""
+"""Rename, adjust, hard-code or remove an operation's arguments, as a manifest tool's `args`, `fixed` and `omit` say."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -24,7 +24,7 @@ SlotT = TypeVar("SlotT", bound=Slot)
 def reshape(
     operation: Operation, entry: ToolEntry, definitions: Mapping[str, Schema], findings: Findings
 ) -> tuple[Operation, dict[str, str]]:
-    """Apply `args`, `fixed` and `omit`. Return the new operation, and a map from old to new argument names."""
+    """Apply a manifest tool's `args`, `fixed` and `omit` keys. Return the operation, and new argument names by old."""
     tool = fix_and_omit(operation, entry, definitions, findings)
     names = _new_names(operation, tool, entry, findings)
     tool = rename_arguments(tool, names)
@@ -33,13 +33,13 @@ def reshape(
 
 
 def slots(operation: Operation) -> tuple[Slot, ...]:
-    """Return the parameters and body fields that each take one argument."""
+    """Return the request's parameters and body fields that are each filled from one tool argument."""
     body = operation.body
     return (*operation.parameters, *(body.fields if body and not body.whole else ()))
 
 
 def argument_aliases(operation: Operation) -> dict[str, str]:
-    """Map each accepted name to its argument: the argument's own name, and its wire name if that is unique."""
+    """Map the names a manifest may use for each argument to it: its own, and its name in the request if unique."""
     counts = Counter(slot.name for slot in slots(operation))
     own = {name: name for name in operation.input.get("properties", {})}
     return {slot.name: slot.key for slot in slots(operation) if counts[slot.name] == 1 and slot.key in own} | own
@@ -48,7 +48,7 @@ def argument_aliases(operation: Operation) -> dict[str, str]:
 def fix_and_omit(
     operation: Operation, entry: ToolEntry, definitions: Mapping[str, Schema], findings: Findings
 ) -> Operation:
-    """Remove the arguments under `fixed` and `omit` from the input schema, and record the fixed values."""
+    """Remove the arguments that a manifest hard-codes or omits from the input schema, and record the fixed values."""
     known, properties = argument_aliases(operation), operation.input.get("properties", {})
     required = operation.input.get("required", [])
     fixed, omitted = {}, set()
@@ -78,7 +78,7 @@ def fix_and_omit(
 
 
 def _check_precision(at: Node, findings: Findings) -> None:
-    """Report each number in a fixed value that would be sent rounded."""
+    """Report each number in a hard-coded argument value that would be sent rounded."""
     if (written := at.number_as_written()) and Decimal(written) != Decimal(repr(at.value)):
         help = "write that, quote it if the API takes text, or send it from a handler"
         findings.error(at.place, "bad-fixed", f"the fixed number {written} would be rounded to {at.value!r}", help)
@@ -132,7 +132,7 @@ def _report_clash(findings: Findings, at: Node, message: str, help: str) -> None
 
 
 def rename_arguments(operation: Operation, names: Mapping[str, str]) -> Operation:
-    """Rename arguments, keeping their wire names. `names` maps old names to new ones."""
+    """Rename tool arguments, keeping their names in the HTTP request. `names` maps old names to new ones."""
 
     def rename_slot(slot: SlotT) -> SlotT:
         name = names.get(slot.key, slot.key)
@@ -171,7 +171,7 @@ def _apply_keywords(
 
 
 def refuse_removed_names(tool: Operation, original: Operation) -> Operation:
-    """Make an open input schema reject the argument names that were fixed, omitted or renamed."""
+    """Make an input schema that allows extra properties reject hard-coded, omitted and renamed argument names."""
     if tool.input.get("additionalProperties") is False and "patternProperties" not in tool.input:
         return tool
     names = {*original.input.get("properties", {}), *(slot.name for slot in slots(original))}

@@ -1,4 +1,4 @@
-"""Lower a manifest's resources, prompts and cache settings."""
+"""Convert a manifest's resources, prompts and cache settings to runtime objects."""
 
 import re
 from collections.abc import Mapping

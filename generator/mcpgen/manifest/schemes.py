@@ -1,4 +1,4 @@
-"""Lower the security schemes under each API's `auth`, and keep the credentials of different APIs separate."""
+"""Convert each API's `auth` key to runtime security schemes, and keep the credentials of different APIs separate."""
 
 import dataclasses
 from collections import Counter
@@ -44,7 +44,7 @@ def lower_schemes(entry: ApiEntry, findings: Findings) -> tuple[Scheme, ...]:
 def temporary_document(
     content: JsonObject, at: Node, sources: Mapping[Steps, Node], findings: Findings
 ) -> Iterator[Description]:
-    """Wrap `content` in an OpenAPI document, and report the document's findings at positions in the manifest.
+    """Wrap `content` in an OpenAPI document, and report that document's diagnostics at lines of the manifest.
 
     `sources` maps parts of `content` to manifest nodes. Any other error is reported at `at`.
     """
@@ -115,7 +115,7 @@ class ApiSecurity:
         self.apis = tuple(map(self._update_api, apis))
 
     def apply(self, tools: Iterable[ToolT]) -> tuple[ToolT, ...]:
-        """Return the tools with their final security requirements, sorted by name."""
+        """Return the tools, sorted by name, with security requirements updated for added and renamed schemes."""
         return tuple(sorted(map(self._update_tool, tools), key=lambda tool: tool.name))
 
     def _update_api(self, api: Api) -> Api:

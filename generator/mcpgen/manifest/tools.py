@@ -1,4 +1,4 @@
-"""Lower the entries under `tools`, in two steps: `draft_tool`, then `finish_tool`."""
+"""Convert the entries under a manifest's `tools` to runtime tools, in two steps: `draft_tool`, then `finish_tool`."""
 
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping
@@ -106,7 +106,7 @@ def _from_handler(name: str, entry: ToolEntry, findings: Findings) -> ToolDraft:
 
 
 def _reply_schema(draft: ToolDraft, apis: Apis, findings: Findings) -> Schema | None:
-    """Return the OpenAPI response schema for `output: true`. For a polled job it is that of the status response."""
+    """Return the OpenAPI response schema for `output: true`. For a long-running job, that of its status response."""
     entry, raw = draft.entry, draft.raw
     if isinstance(entry.task, PollEntry):
         sources = apis.sources_for(entry.task.poll, draft.source)
@@ -124,7 +124,7 @@ def _reply_schema(draft: ToolDraft, apis: Apis, findings: Findings) -> Schema | 
 
 
 def finish_tool(draft: ToolDraft, definitions: Mapping[str, Schema], findings: Findings) -> Tool:
-    """Apply the remaining keys of a tool's entry to its draft."""
+    """Complete a tool by applying its manifest keys other than `operation`, `http` and `handler`."""
     entry, tool = draft.entry, draft.tool
     if not isinstance(tool, Operation):
         return _apply_common_keys(tool, entry, definitions, findings)
@@ -148,7 +148,7 @@ def finish_tool(draft: ToolDraft, definitions: Mapping[str, Schema], findings: F
 
 
 def _apply_common_keys(tool: ToolT, entry: ToolEntry, definitions: Mapping[str, Schema], findings: Findings) -> ToolT:
-    """Apply the keys that `operation`, `http` and `handler` tools have in common."""
+    """Apply the manifest keys that any tool may have, whether it calls an API or is implemented in Python."""
     schema = with_mirrors(with_questions(tool.input, entry, definitions, findings), entry, definitions, findings)
     hints = _apply_annotations(
         _hints_for_fixed_values(tool) if isinstance(tool, Operation) else tool.hints, entry, findings
@@ -184,7 +184,7 @@ def _loosen(output: Schema) -> Schema:
 
 
 def _hints_for_fixed_values(tool: Operation) -> Hints:
-    """Return the tool's hints, made stricter if a fixed value such as `action: delete` implies a write."""
+    """Return the tool's MCP annotations, stricter if a hard-coded argument like `action: delete` implies a write."""
     hints = hints_for(tool.method, actions_in(tool.fixed))
     return hints if hints.destructive or (tool.hints.read_only and not hints.read_only) else tool.hints
 
@@ -244,7 +244,7 @@ def _lower_paginate(tool: Operation, entry: ToolEntry, names: Mapping[str, str],
 
 
 def _inherited_pagination(tool: Operation, names: Mapping[str, str]) -> Paginate | None:
-    """Return the operation's own pagination, unless its page argument was fixed or omitted."""
+    """Return the pagination inferred from OpenAPI, unless the manifest hard-codes or omits the page argument."""
     if not tool.paginate or not tool.paginate.argument:
         return tool.paginate
     argument = names.get(tool.paginate.argument, tool.paginate.argument)

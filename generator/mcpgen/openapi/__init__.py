@@ -1,1 +1,1 @@
-"""Lowers an OpenAPI document to the runtime's declarations."""
+"""Converts an OpenAPI document to the runtime's objects that describe an API and its tools."""

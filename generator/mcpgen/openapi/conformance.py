@@ -31,7 +31,7 @@ _UNION_ERRORS = (ValidationErrorKind.AnyOf, ValidationErrorKind.OneOfNotValid)
 
 @deep_recursion()
 def validate(root: Node, findings: Findings) -> None:
-    """Report each violation of the OpenAPI specification as a warning, unless its place already has a finding."""
+    """Report each violation of the OpenAPI specification as a warning, unless its location already has a diagnostic."""
     version = _version_of(root)
     if version is None:
         return

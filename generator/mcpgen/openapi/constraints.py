@@ -130,7 +130,7 @@ def convert_constraints(merged: MergedSchema, types: list[str], findings: Findin
 
 
 def item_enum(merged: MergedSchema) -> list[Json]:
-    """Return the values of an array's `enum` if they are meant for its items."""
+    """Return the values of an `enum` that is written on an array schema but is meant for its items."""
     listed = merged.values.get("enum")
     if merged.types == ["array"] and isinstance(listed, list) and not any(isinstance(each, list) for each in listed):
         return listed

@@ -74,9 +74,9 @@ def _report_no_tools(root: Node, findings: Findings, *, has_operations: bool, se
 
 
 class Description:
-    """An OpenAPI document whose operations can be lowered one at a time.
+    """An OpenAPI document whose operations can be converted to runtime Operations one at a time.
 
-    Raises SpecError if `root` is not an OpenAPI document. Read `api()` and `definitions` after lowering the operations.
+    Raises SpecError if `root` is not an OpenAPI document. Read `api()` and `definitions` after converting them.
     """
 
     def __init__(self, root: Node, findings: Findings, *, name: str = "api", namespace: str = "") -> None:
@@ -104,7 +104,7 @@ class Description:
         self._output_roots: list[Schema] = []
 
     def lower(self, entry: OperationEntry) -> Operation | None:
-        """Convert an entry to an Operation. Returns None and reports a finding if it cannot be called correctly."""
+        """Convert an OpenAPI operation to a runtime Operation. If it cannot be called, report why and return None."""
         try:
             operation = self._lower(entry)
         except (BrokenRef, UncallableOperation) as error:
@@ -127,13 +127,13 @@ class Description:
         return schema
 
     def api(self, left_out: Collection[str] = ()) -> Api:
-        """Build the Api. `left_out` holds the routes, such as `GET /pets`, that were lowered but are never called."""
+        """Build the runtime Api, without OAuth scopes that only the routes in `left_out`, like `GET /pets`, need."""
         schemes, security = self._credentials.schemes(left_out), self._credentials.default()
         return Api(name=self._name, base_url=self._base_url, schemes=schemes, security=security)
 
     @property
     def definitions(self) -> dict[str, Schema]:
-        """The definitions that the lowered operations and output schemas refer to."""
+        """The schema definitions that the operations and output schemas converted so far refer to."""
         return self._inputs.definitions(self._input_roots) | self._outputs.definitions(self._output_roots)
 
     def _lower(self, entry: OperationEntry) -> Operation:

@@ -109,7 +109,7 @@ class Components:
 
 @dataclass
 class MergedSchema:
-    """The combined keywords of its members: a schema and those that it includes through `$ref` and `allOf`."""
+    """The combined keywords of a schema and those that it includes through `$ref` and `allOf`."""
 
     node: Node
     values: Keywords = field(default_factory=dict)

@@ -24,7 +24,7 @@ _PATH_WILDCARDS = {"/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 @dataclass(frozen=True)
 class OperationEntry:
-    """An operation of the document, with its tool name, before lowering."""
+    """An operation of the OpenAPI document with its tool name, before it is converted to a runtime Operation."""
 
     name: str
     """The tool's name, which does not depend on what is selected."""
@@ -96,7 +96,7 @@ def _operations(item: Node, findings: Findings) -> Iterator[tuple[str, Node]]:
 
 @dataclass(frozen=True)
 class FilterTarget:
-    """The subject that a filter is matched against: an operation, a tool, or a handler's request."""
+    """What an include or exclude filter is matched against: an operation, a tool, or a request from Python code."""
 
     names: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
@@ -114,7 +114,7 @@ class FilterTarget:
 
     @property
     def summary(self) -> str:
-        """A clause for messages that says which request the target can send."""
+        """A clause for messages that says which HTTP request this operation or tool can send."""
         if self.note or (self.method and self.path):
             return self.note or f"it can send {self.method} {self.path}"
         return f"it can send a request whose {'path' if self.method else 'method'} is known only at run time"
@@ -156,7 +156,7 @@ class Filter:
         return self.selects(FilterTarget.of(entry))
 
     def selects(self, target: FilterTarget, *, if_unknown: bool = False) -> bool:
-        """Return whether every term matches. `if_unknown` is the result for a method or path that is None."""
+        """Return whether all of the filter's globs match. `if_unknown` is the result for an unknown method or path."""
         methods, paths = ([] if each is None else [each] for each in (target.method, target.path))
         return (
             self.deprecated in (None, target.deprecated)

@@ -22,7 +22,7 @@ _COLLECTION = re.compile(r"([^su]s|list|search|query|feed|history)(\.json)?/?$",
 def with_paging(
     operation: Operation, query: Mapping[str, DeclaredParameter], success: SuccessResponses, merger: SchemaMerger
 ) -> Operation:
-    """Set `paginate` and `page_token`. `query` holds the parameter of each query argument."""
+    """Return the operation with its inferred pagination. `query` maps argument names to query parameters."""
     if not operation.hints.read_only and operation.method != "POST":
         return operation
     arguments = page_arguments(operation)

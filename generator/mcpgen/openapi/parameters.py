@@ -116,7 +116,7 @@ def collect_parameters(origin: OperationSource, findings: Findings) -> tuple[str
 
 @dataclass(frozen=True)
 class _PathTemplate:
-    """A parsed key of `paths`."""
+    """A parsed path template: a key of the OpenAPI document's `paths`."""
 
     path: str
     """The path, with plain `{name}` placeholders."""
@@ -380,7 +380,7 @@ def _mcp_header(declared: DeclaredParameter, schemas: SchemaConverter) -> Node:
 
 
 class Argument(NamedTuple):
-    """A tool argument that was lowered from a parameter."""
+    """A tool argument that was converted from an OpenAPI parameter."""
 
     schema: Schema
     mcp_header: Node

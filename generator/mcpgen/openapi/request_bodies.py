@@ -330,7 +330,7 @@ def _flatten(
 
 
 def _dependent_required(named: Mapping[str, _Property], with_any: Sequence[str]) -> dict[str, list[str]]:
-    """Build `dependentRequired`. `with_any` holds an optional body's required properties, which every other needs."""
+    """Build `dependentRequired` for a body's arguments. Giving any of them requires all those in `with_any`."""
     arguments = {each.field.name: name for name, each in named.items()}
     dependencies = {}
     for name, each in named.items():

@@ -1,4 +1,4 @@
-"""Reads an operation's successful responses: their media types, schemas, value types and kinds of object."""
+"""Reads an operation's successful responses: their media types, schemas, and the names of the objects returned."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -97,7 +97,7 @@ def _accept(offered: list[str]) -> str | None:
 
 
 def returned_kinds(reply: Node) -> tuple[str, ...]:
-    """Return a noun for each object with an id near the top of a response schema, outermost first."""
+    """Return a name, such as "order", for each object with an id near a response schema's root, outermost first."""
     found: dict[str, str] = {}
     queue = deque([(reply, "", 0)])
     for _ in range(_MAX_SCHEMAS):
@@ -141,7 +141,7 @@ def _subschemas(schema: Node, noun: str, depth: int) -> Iterator[tuple[Node, str
 
 
 class ReplyTypes:
-    """A converter of response schemas to ValueTypes.
+    """A converter of response schemas to the static types used to check JMESPath expressions and Python handlers.
 
     An object has only the fields that it lists, unless its schema allows more.
     """

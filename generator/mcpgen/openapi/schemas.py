@@ -71,7 +71,7 @@ class SchemaConverter:
         return dict(sorted(reached.items()))
 
     def visible_properties(self, merged: MergedSchema) -> dict[str, tuple[Node, ...]]:
-        """Return the properties that can be sent in this direction."""
+        """Return the properties, without `readOnly` ones in a request or `writeOnly` ones in a response."""
         return {
             name: nodes
             for name, nodes in merged.properties.items()

@@ -80,7 +80,7 @@ class SecurityConverter:
         return security, arguments
 
     def schemes(self, left_out: Collection[str] = ()) -> tuple[Scheme, ...]:
-        """List the schemes in use, without the scopes that only the routes in `left_out` require."""
+        """List the security schemes in use, without the scopes that only the `METHOD /path`s in `left_out` require."""
         used = self._used.union(*self.default())
         schemes = [self._with_scopes(each, left_out) for each in self._schemes.values() if each and each.name in used]
         return tuple(sorted(schemes, key=lambda scheme: scheme.name))
@@ -200,7 +200,7 @@ def _is_required(scheme: Scheme, security: Security) -> bool:
 
 
 def _sends(scheme: Scheme, parameter: DeclaredParameter) -> bool:
-    """Return whether the scheme already sends this parameter."""
+    """Return whether the security scheme already sends its credential in this parameter."""
     if isinstance(scheme, ApiKey):
         return parameter.key == parameter_key(scheme.location, scheme.parameter)
     # RFC 6750 lets a bearer token be sent as a parameter too, and some documents declare both ways.

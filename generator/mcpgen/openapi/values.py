@@ -18,7 +18,7 @@ TYPE_ALIASES = {alias: name for name, aliases in _ALIASES_BY_TYPE.items() for al
 
 
 class UncallableOperation(Exception):
-    """An error that makes the operation being lowered impossible to call correctly."""
+    """An error in an OpenAPI operation that makes it impossible to call correctly."""
 
     def __init__(self, place: Place, code: str, message: str, help: str = "") -> None:
         super().__init__(message)
@@ -45,7 +45,7 @@ def boolean(value: object, default: bool = False) -> bool:
 
 
 def follow_or_empty(node: Node, findings: Findings, outcome: str) -> Node:
-    """Follow the `$ref`s of an optional part. A broken one is reported with `outcome`, and gives an empty node."""
+    """Follow a node's `$ref`s. If one is broken, report it with `outcome` as the effect, and return an empty node."""
     try:
         return node.follow()
     except BrokenRef as error:

@@ -47,7 +47,7 @@ class _Params(Struct):
 
 
 class Api:
-    """The endpoint for the page's API methods."""
+    """The HTTP endpoint for the preview page's JSON API."""
 
     def __init__(self, reloader: Reloader) -> None:
         self._reloader = reloader
@@ -99,14 +99,14 @@ class Api:
             return {"problem": str(error)}
 
     async def _rpc(self, body: _Params) -> Json:
-        """Forward an MCP request to the current server instance."""
+        """Forward an MCP request to the running build of the server."""
         with self._reloader.instance as instance:
             if instance.disabled_reason:
                 raise ToolError(instance.disabled_reason)
             return await LocalClient(instance.service, _CAPABILITIES).request(body.method, body.params)
 
     async def _current_views(self) -> "_Views":
-        """Return the views of the current instance, creating them on first use.
+        """Return the preview page's data for the running build of the server, computing it on first use.
 
         That takes seconds for a large spec, so it runs in a thread to keep /mcp responsive.
         """
@@ -117,7 +117,7 @@ class Api:
 
 
 class _Views:
-    """The data that the page shows for one server instance."""
+    """The data that the preview page shows for one build of the server."""
 
     def __init__(self, instance: ServerInstance) -> None:
         self.instance = instance
@@ -130,7 +130,7 @@ class _Views:
         self.overview = msgspec.Raw(msgspec.json.encode(self._overview()))
 
     def tool(self, name: str) -> JsonObject:
-        """Return a tool's definitions with their token counts, and the details that its form needs."""
+        """Return a tool's definition as listed, as a search result and in full, with token counts and UI details."""
         tool = self._find(name)
         whole = self._describer.full_definition(tool)
         forms = {"listed": self._listed.get(name), "found": self._search_entry(tool), "whole": whole}
@@ -200,7 +200,7 @@ class _Views:
         }
 
     def _row(self, tool: Tool) -> JsonObject:
-        """Return a tool's entry in the sidebar."""
+        """Return a tool's entry in the preview page's sidebar."""
         return {
             "name": tool.name,
             "area": gateway.area(tool),
@@ -222,9 +222,9 @@ def _file_arguments(tool: Tool) -> list[str]:
 
 
 def findings_by_tool(project: Project, places: Sequence[Place]) -> dict[str, list[int]]:
-    """Return the indexes of the `places` that affect each tool.
+    """Return, for each tool, the indexes of the diagnostic locations in `places` that affect it.
 
-    A place affects a tool if it is in the tool's manifest entry, its operation, or a definition that its arguments
+    A location affects a tool if it is in the tool's manifest entry, its operation, or a definition that its arguments
     refer to.
     """
     under: defaultdict[_Location, set[int]] = defaultdict(set)

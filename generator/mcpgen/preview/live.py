@@ -50,7 +50,7 @@ class _Builder(Protocol):
 
 
 class Reloader:
-    """The owner of the current server instance, which it replaces when an input changes.
+    """The owner of the running server, which it rebuilds and replaces when an input file changes.
 
     The constructor runs the first build, and raises SpecError or SettingError if that fails. A later failure keeps the
     last good instance.
@@ -99,7 +99,7 @@ class Reloader:
             report()
 
     async def _rebuild(self) -> tuple[Finding, ...]:
-        """Rebuild and switch to the new instance. Returns the findings of a failure, or nothing on success."""
+        """Rebuild the server and switch to it. Returns the diagnostics of a failure, or nothing on success."""
         try:
             await self._switch_to(ServerInstance(await asyncio.to_thread(self._build), self._package, self.settings))
         except SpecError as error:
@@ -185,7 +185,7 @@ class ServerInstance:
 
 
 def _load(built: Build, package: PackageImporter) -> tuple[ASGIApp, Service | None]:
-    """Import a build's app, and find its Service.
+    """Import a generated server's ASGI app, and find the runtime Service that handles its MCP requests.
 
     A template may have wrapped the app in middleware, or mounted it in another.
     """
@@ -231,7 +231,7 @@ class _FileWatcher:
             self._template_stats |= _stat_folders([address.path])
 
     async def wait_for_change(self) -> None:
-        """Wait until a file has changed and two polls in a row agree."""
+        """Wait until a watched file has changed and is then the same in two checks in a row."""
         built = before = self._inputs, self._template_stats
         while (now := self._snapshot()) == built or now != before:
             before = now

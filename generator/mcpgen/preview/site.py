@@ -79,7 +79,7 @@ class PreviewApp:
 
 
 def _new_access_key(settings: Settings) -> str:
-    """Return a random key for the page if /mcp requires authentication, or else an empty string.
+    """Return a random key to the preview page if /mcp requires authentication, or else an empty string.
 
     Without it, other users of the machine could bypass authentication through the page.
     """

@@ -113,7 +113,7 @@ class _ToolArgumentGenerator:
         )
 
     def _minimal(self) -> tuple[Schema, JsonObject]:
-        """Return the first input alternative for which arguments can be generated, and those arguments."""
+        """Return the first `anyOf` or `oneOf` branch of the input schema that can be met, and minimal arguments."""
         reason = "none that were tried fit its schema"
         for variant in range(_VARIANTS):
             for schema in self._samples.branches(self._root) or [self._root]:
@@ -162,7 +162,7 @@ class _ToolArgumentGenerator:
         return (value,)
 
     def _is_serializable(self, name: str, value: Json, location: Location) -> bool:
-        """Tell whether a value can be sent in its location. A schema may allow values that cannot."""
+        """Tell whether a value can be sent in its part of the HTTP request. A schema may allow values that cannot."""
         if name in self._forms:
             return isinstance(value, dict)
         members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]

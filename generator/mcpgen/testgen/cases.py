@@ -25,7 +25,7 @@ _MAX_DEPTH = 16
 
 @dataclass(frozen=True)
 class ToolUnderTest:
-    """A tool as its document defines it, with the arguments and credentials for its tests."""
+    """A tool as its OpenAPI document defines it, with the arguments and credentials for its tests."""
 
     tool: Tool
     arguments: Arguments
@@ -52,7 +52,7 @@ def returns_reply_unchanged(tool: Tool) -> bool:
 
 
 def tool_tests(subject: ToolUnderTest) -> Iterator[Test]:
-    """Yield the tests of a tool's request, confirmation, validation, headers and questions."""
+    """Yield the tests of a tool's HTTP request, confirmation, validation, headers and elicited arguments."""
     tool, arguments = subject.tool, subject.arguments
     minimal, maximal = arguments.minimal, arguments.maximal
     if isinstance(tool, Operation):
@@ -111,7 +111,7 @@ def _expect_question(tool: Tool, arguments: JsonObject, question: str) -> Step:
 
 
 def _message_prefix(message: str, arguments: JsonObject) -> str:
-    """Return a confirmation message up to its first value that the server might shorten or quote."""
+    """Fill in a confirmation message, cut at the first placeholder whose value the server might shorten or quote."""
     texts = {name: text_of(value) for name, value in arguments.items() if value is not None}
     plain = {name: text for name, text in texts.items() if re.fullmatch(r"[\w.-]{1,40}", text)}
     return fill_placeholders(message, plain).partition("{")[0]
@@ -185,8 +185,8 @@ def _normalize_text(data: bytes) -> bytes:
 def drift_tests(usage: Usage | None, subject: ToolUnderTest | None = None) -> Iterator[Test]:
     """Yield the tests that fail if a manifest no longer matches its API.
 
-    A `pick` runs on a sample of the documented reply. Other mismatches show only against the real API, so their test
-    fails outright.
+    A tool's JMESPath expression runs on a sample of the documented response. Other mismatches show only against the
+    real API, so their test fails outright.
     """
     if usage is None:
         return

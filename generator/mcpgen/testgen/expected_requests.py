@@ -37,7 +37,7 @@ _PATH_CHARACTERS = "/:@!$&'()*+,;="
 
 @dataclass(frozen=True)
 class Step:
-    """One call in a generated test."""
+    """One function call in a generated test."""
 
     function: str
     """A method of a fixture, such as `client.call`."""
@@ -59,7 +59,7 @@ class Test:
 
 
 def step(function: str, /, *arguments: Json, **keywords: Json) -> Step:
-    """Build a step, omitting the keyword arguments that are false or empty, as their defaults are."""
+    """Describe a function call in a generated test, omitting keyword arguments that are false or empty."""
     return Step(function, arguments, {name: value for name, value in keywords.items() if value})
 
 
@@ -113,7 +113,7 @@ class ApiCredentials:
         return list(filter(None, known))
 
     def variable_sets(self, operation: Operation) -> list[list[str]]:
-        """Return the sets of variables whose credentials are all sent if only that set is configured."""
+        """Return each set of environment variables whose credentials are all sent if only that set is configured."""
         sets: list[list[str]] = []
         for alternative in self.alternatives(operation):
             variables = [each.variable for each in alternative]

@@ -40,7 +40,7 @@ Tests = Mapping[str, tuple[Test, ...]]
 
 
 class _ResponseContracts:
-    """The checks for live tests: a response's types and required properties, and those of what it lists or wraps."""
+    """A builder of the response checks for tests against the real API: statuses, types and required properties."""
 
     def __init__(self) -> None:
         self._outlines: dict[tuple[int, int], Schema] = {}
@@ -258,7 +258,7 @@ class _Planner:
         return {key: value for key, value in entry.items() if value} | {"arguments": arguments}
 
     def _live_entry(self, tool: Operation, subject: ToolUnderTest | None) -> JsonObject:
-        """Plan a tool's live test, using only values from the spec or the manifest.
+        """Plan a tool's test against the real API, using only values from the spec or the manifest.
 
         A made-up id would find nothing, or someone else's data.
         """
@@ -290,7 +290,7 @@ class _Planner:
 
 
 def _stub_handlers(handlers: File | None) -> set[str]:
-    """Return the names of the handlers that still only raise NotImplementedError, as scaffolded."""
+    """Return the names of the Python handlers that are still generated stubs, raising NotImplementedError."""
     names = set()
     with suppress(SyntaxError, ValueError):
         for node in ast.parse(handlers.data if handlers else "").body:

@@ -1,6 +1,6 @@
-"""Rereads operations from the OpenAPI document, so that a bug in lowering fails the generated tests.
+"""Rereads operations from the OpenAPI document, so that a bug in the compiler's reading fails the generated tests.
 
-Only what the OpenAPI specification defines is read. If a document needed a repair, the lowered value is kept.
+Only what the OpenAPI specification defines is read. Where a document is invalid, the compiler's value is kept.
 """
 
 import re
@@ -93,7 +93,7 @@ def _parameters(origin: OperationSource) -> dict[tuple[str, str], JsonObject]:
 def _parameter(
     parameter: Parameter, declared: Mapping[tuple[str, str], JsonObject], unmatched: list[JsonObject], version: str
 ) -> Parameter:
-    """Reread one parameter. `unmatched` holds the document's parameters that no lowered parameter matches."""
+    """Reread a parameter from the OpenAPI document. `unmatched` holds those declared that no compiled one matches."""
     found = declared.get((parameter.location, parameter.name))
     if found is None and parameter.location != "path":
         found = next((each for each in unmatched if each.get("name") == parameter.key and each["in"] != "path"), None)
@@ -171,7 +171,7 @@ def _security(origin: OperationSource, api: Api) -> dict[str, Any]:
 
 
 def _hints(operation: Operation, method: str) -> dict[str, Any]:
-    """Return the hints and confirmation that the HTTP method requires."""
+    """Return the MCP tool annotations and user confirmation that the HTTP method requires."""
     if method == "DELETE":
         return {"hints": DELETES, "confirm": Confirm()}
     return {"hints": WRITES} if operation.hints.read_only and method not in READ_METHODS else {}
