@@ -142,12 +142,12 @@ class McpApp(FastAPI):
         return await proceed(request, response)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Serve /mcp behind this app's dependencies, which are looked up each time since the list may grow."""
+        """Serve /mcp behind this app's FastAPI dependencies, which are read on each request since more may be added."""
         dependencies = Dependencies(self.router.dependencies, (scope.get("app"), self))
         await self._dependencies.run(dependencies, self._endpoint, scope, receive, send)
 
     async def _serve_included(self, route: "_McpRoute", scope: Scope, receive: Receive, send: Send) -> None:
-        """Serve /mcp in an app that includes the router: its dependencies run first, then all that guards it here."""
+        """Serve /mcp for another app that includes this router: run that app's dependencies, then this one's checks."""
         if self._shutdown is None:
             self._start(has_lifespan=False)
         context = scope.get("fastapi", {}).get("effective_route_context")

@@ -23,7 +23,7 @@ READ_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY", "TRACE"})
 
 
 def variable_suffix(name: str) -> str:
-    """Convert the name of a scheme or an API to its form in an environment variable."""
+    """Convert the name of a security scheme or an API to an environment variable's suffix: `my-api` is `MY_API`."""
     return re.sub(r"[^A-Z0-9]", "_", name.upper())
 
 
@@ -31,7 +31,7 @@ def variable_suffix(name: str) -> str:
 
 
 class Slot(Struct, frozen=True):
-    """A named place in a request, filled by the tool argument `argument`, which defaults to `name`."""
+    """A request's parameter or body property, filled by the tool argument `argument`, which defaults to `name`."""
 
     name: str
     argument: str = ""
@@ -329,7 +329,7 @@ class Handler(Tool, frozen=True, kw_only=True):
 
 
 class Cache(Struct, frozen=True, kw_only=True):
-    """The cache hint sent with a list or a resource."""
+    """The `ttlMs` and `cacheScope` hints sent to a client with a list result or a resource."""
 
     ttl: float = 300
     scope: Literal["public", "private"] = "public"

@@ -51,7 +51,7 @@ def python_name(argument: str) -> str:
 
 
 class AdhocRequest(msgspec.Struct, frozen=True):
-    """The arguments of `Context.request`: an HTTP request that no document describes."""
+    """The arguments of `Context.request`: an HTTP request that no OpenAPI document describes."""
 
     method: str
     path: str
@@ -62,7 +62,7 @@ class AdhocRequest(msgspec.Struct, frozen=True):
 
 
 class HandlerHost(Protocol):
-    """The server's side of a `Context`."""
+    """The interface through which a handler's `Context` has the server call tools and APIs."""
 
     vault: Vault
     confirms: bool

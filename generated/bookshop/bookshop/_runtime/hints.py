@@ -125,7 +125,7 @@ def _get_hints(names: list[str], segments: list[str], actions: list[str], summar
 
 
 def _inner_verbs(segments: list[str]) -> list[str]:
-    """Pick the segments before the last that may be a command, as in /delete/user but not /drop/items or /remove/bg."""
+    """Pick the non-final path segments that mean "delete", as in /delete/user but not /drop/items or /remove/bg."""
     return [
         each
         for each, following in pairwise(segments)

@@ -49,7 +49,7 @@ _idle: list["_Worker"] = []
 
 
 class _LeaveLoop(BaseException):
-    """The signal that aborts an attempt on the event loop. As a BaseException, it passes `except Exception`."""
+    """Raised to move a computation from the event loop to a worker process. `except Exception` does not catch it."""
 
 
 class WorkerError(ToolError):
@@ -90,7 +90,7 @@ def is_heavy(json: bytes) -> bool:
 
 
 def _run(busy: list["_Worker"], function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    """Run one job in a worker, which stays in `busy` for as long as a cancellation may kill it."""
+    """Call `function` in a worker process, which is listed in `busy` meanwhile so that a cancellation can kill it."""
     busy.append(worker := _take_worker())
     try:
         failed, outcome = worker.run((function, args))

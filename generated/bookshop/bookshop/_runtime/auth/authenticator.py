@@ -1,4 +1,4 @@
-"""Decides who an HTTP request comes from, by its bearer token, and whether it may come from where it does."""
+"""Authenticates an HTTP request by its bearer token, and checks its Origin header and its peer address."""
 
 import hashlib
 import logging

@@ -57,7 +57,7 @@ def parse_setting(settings: Settings, field: str, parse: Callable[[str], T]) -> 
 
 
 def variables_by_api(variable: str, server: Server, environ: Mapping[str, str]) -> dict[str, str]:
-    """Map each API to the form of `variable` that is set for it, if any.
+    """Map each API to the environment variable set for it, if any: `variable` plus the API's name, or `variable`.
 
     Raises SettingError for a name that matches no API, since a typo would leave that API with the server's credentials,
     and for a name that would apply to several.

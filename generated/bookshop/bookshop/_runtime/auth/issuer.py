@@ -123,7 +123,7 @@ class KeySet(NamedTuple):
     expires: float = -math.inf
 
     def candidates(self, header: JsonObject) -> list[jwt.PyJWK]:
-        """Return the keys that match a JWT header's `alg` and `kid`, or none after the grace period."""
+        """Return the keys that match a JWT header's `alg` and `kid`, or none if the key set expired too long ago."""
         if time.time() >= self.expires + _GRACE_SECONDS:
             return []
         kid = header.get("kid")

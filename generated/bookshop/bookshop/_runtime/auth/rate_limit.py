@@ -76,7 +76,7 @@ class _SharedLimit:
         self._next_try = 0.0
 
     async def acquire(self, key: str, quota: _Quota) -> float | None:
-        """Use one call and return 0, or return the seconds to wait. Returns None if the store is down."""
+        """Take one call from `quota` and return 0, or return the seconds to wait. Returns None if the store is down."""
         while True:
             if (left := quota.end - time.monotonic()) > 0:
                 if quota.calls:

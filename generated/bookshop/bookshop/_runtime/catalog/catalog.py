@@ -33,7 +33,7 @@ _AREA_BYTES_IN_LISTING, _AREA_BYTES_IN_RESULT = 700, 6000
 
 
 def catalog_kind(server: Server, choice: str | None = None) -> Kind:
-    """Choose between the full and the search catalog. `choice`, from MCP_CATALOG, overrides the server's setting."""
+    """Choose whether tools/list shows every tool ("full") or a search tool. `choice` (MCP_CATALOG) takes priority."""
     choice = choice or server.catalog
     return "search" if choice == "search" or (choice == "auto" and len(server.tools) > _MAX_LISTED) else "full"
 
@@ -60,7 +60,7 @@ class Catalog:
         return self._listing(self._scopes if caller.scopes is None else self._scopes & caller.scopes, modern)
 
     def route(self, name: str, arguments: JsonObject, caller: Caller) -> Routed | None:
-        """Handle a call to a gateway tool, or one with the describe argument. Return None for any other call.
+        """Handle a call to a search, describe or call tool, or one that asks for a tool's schema. Else return None.
 
         If a tool is returned, its scopes have not been checked yet.
         """
@@ -115,7 +115,7 @@ class Catalog:
         return Raw(msgspec.json.encode([self._describer.lean_definition(tool, modern) for tool in tools]))
 
     def _search_tool(self, visible: list[Tool]) -> Tool:
-        """Return the search tool, with the API's size and areas added to its description."""
+        """Return the search tool, with the API's size and the names of its tool groups added to its description."""
         areas = gateway.areas(visible, _AREA_BYTES_IN_LISTING)
         about = f"{clip(self._server.title or self._server.name, 60)} has {len(visible)} tools"
         description = f"{GATEWAY[SEARCH].description} {about}{f', in these areas: {areas}' if areas else ''}."
@@ -150,7 +150,7 @@ class Catalog:
         return data_result({"tools": [], "hint": f"Try other words{f', such as an area: {areas}' if areas else ''}."})
 
     def _route_describe(self, tool: Tool, arguments: JsonObject, caller: Caller) -> Routed:
-        """Answer the describe argument, or drop it if it is empty: some hosts fill in every argument."""
+        """Answer a call whose describe argument asks for the tool's schema. Drop it if empty, as some hosts send it."""
         names = tool.input.get("properties", {})
         if DESCRIBE not in arguments or DESCRIBE in names or tool.exact_input or not caller.has_scopes(tool.scopes):
             return tool, arguments
@@ -167,7 +167,7 @@ class Catalog:
 
 
 def _requires_direct_call(tool: Tool) -> bool:
-    """Tell whether a tool needs Mcp-Param headers, which a call through the gateway lacks.
+    """Tell whether a tool needs Mcp-Param headers, which it lacks when a gateway tool calls it by proxy.
 
     A tool with the name of a gateway tool is exempt, because it cannot be called directly.
     """

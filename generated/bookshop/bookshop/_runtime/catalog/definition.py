@@ -166,7 +166,7 @@ def _total_size(
 
 
 class _Shortener:
-    """A greedy fit to a size limit: each argument starts at its smallest outline, and the cheapest one grows next."""
+    """Fits an input schema to a size limit: all arguments start abridged, and the cheapest one gains detail next."""
 
     def __init__(self, root: Schema, arguments: dict[str, Schema], definitions: Definitions, *, minimal: bool) -> None:
         self._root = root
@@ -198,7 +198,7 @@ class _Shortener:
                 self._enqueue(name, queue, remaining)
 
     def _enqueue(self, name: str, queue: list[tuple[float, str, Schema]], remaining: int) -> None:
-        """Queue the argument's next outline, or its complete schema if that is no larger."""
+        """Queue the next more detailed version of an argument's schema, or the complete schema if that is no larger."""
         if self._chosen[name] is self._original[name]:
             return
         steps = (self._original[name], next(self._steps[name], None))
@@ -217,7 +217,7 @@ class _Shortener:
         return None if size is None else size - before
 
     def _outlines(self, schema: Schema, minimal: bool) -> Iterator[Schema]:
-        """Yield an argument's candidate schemas, smallest first. With `minimal`, the first has no constraints."""
+        """Yield shortened versions of an argument's schema, smallest first. `minimal` starts with no constraints."""
         if _has_mirror(schema) or (_is_flat(schema) and not minimal):
             yield schema
             return
@@ -234,7 +234,7 @@ def _mark_shortened(outline: Schema, text: str) -> Schema:
 
 
 def _is_flat(schema: Schema) -> bool:
-    """Tell whether a schema is so simple that an outline would be no shorter."""
+    """Tell whether a schema is so simple that limiting its depth would not shorten it."""
     if "$ref" in schema or "properties" in schema or len(schema.get("enum", ())) > 20:
         return False
     return all(_is_flat(each) and "description" not in each for each in children(schema))

@@ -62,7 +62,7 @@ GATEWAY = {
 
 
 def areas(tools: Iterable[Tool], length: int) -> str:
-    """List the tools' areas, largest first, in about `length` bytes."""
+    """List the names of the tools' groups (tags or path segments), largest group first, in about `length` bytes."""
     counts = Counter(clip(name, 40) for tool in tools if (name := area(tool)))
     names = sorted(counts, key=lambda name: (-counts[name], name))
     bytes_per_character = max((len(name.encode()) / len(name) for name in names), default=1)
@@ -78,7 +78,7 @@ def area(tool: Tool) -> str:
 
 
 def call_tool_for(tool: Tool) -> str:
-    """Return the name of the gateway tool that runs this tool."""
+    """Return the name of the generic tool through which a client calls `tool`: the one for reads or for writes."""
     return CALL_READ if tool.hints.read_only else CALL_WRITE
 
 

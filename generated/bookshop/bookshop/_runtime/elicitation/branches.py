@@ -1,4 +1,4 @@
-"""Tracks the asyncio tasks that a handler starts, giving each a position that is the same in every run of the handler.
+"""Tracks the asyncio tasks that a handler starts, giving each a position (a path in the task tree) stable across runs.
 
 A position is the journal index of the task's last call or question, or `root`, followed by the tasks started since
 then. It has two forms. `7/1c29.5be0.0` names a task by its function and its arguments, and holds where the order
@@ -91,7 +91,7 @@ def writes_warning(steps: Iterable[Step]) -> str:
 
 
 class Branch:
-    """One asyncio task or thread of a handler, and its position in the replay journal.
+    """One asyncio task or thread of a handler, and its position: its path in the tree of the handler's tasks.
 
     A position is the journal index of its last call, or `root`, followed by the path of tasks started since then.
     """
@@ -139,7 +139,7 @@ class Branch:
         return "join" if joins else "busy"
 
     def advance(self, index: int) -> None:
-        """Move this asyncio task's position to just after the replay journal entry at `index`."""
+        """Record that this asyncio task's latest call is the replay journal entry at `index`."""
         self.position = self.order = str(index)
         self.started.clear()
 
@@ -166,7 +166,7 @@ class Branch:
         return Branch(self.tree, f"{self.position}/{position}", f"{self.order}/{order}", self)
 
     def end(self, task: "asyncio.Future[Any] | None" = None) -> None:
-        """Stop tracking this asyncio task, and pass its `diverged` flag and approved tools up to its parent."""
+        """Stop tracking this asyncio task. Its parent inherits its user-approved tools and any replay mismatch."""
         if task and self.tree.closed and not task.cancelled():
             # A question unwinds every branch, and asyncio would log each one that nothing awaits.
             task.exception()
@@ -188,7 +188,7 @@ class Tree:
         self._untracked: dict[object, Branch] = {}
 
     def branch(self) -> Branch:
-        """Return the replay state of this asyncio task or thread. Without the context, its position is unknown."""
+        """Return the replay state of the current asyncio task or thread, creating one if it was not being tracked."""
         if (branch := current.get()) and branch.tree is self:
             return branch
         owner = asyncio.current_task() if asyncio._get_running_loop() else threading.current_thread()

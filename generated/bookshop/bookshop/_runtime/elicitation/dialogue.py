@@ -218,7 +218,7 @@ def _annotate_error(error: ToolError | RpcError, record: Record) -> ToolError | 
 
 
 async def _question_key(label: str, subject: Json) -> str:
-    """Derive a question's key from its subject, so that an answer never applies to another question."""
+    """Derive a question's `inputRequests` key from `subject`, so that an answer never applies to another question."""
     return f"{label}-{(await compute_digest(subject))[:32]}"
 
 

@@ -70,7 +70,7 @@ class Journal:
     ) -> Json:
         """Run `action` and journal its outcome, or return the outcome that an earlier run of the handler recorded.
 
-        `legacy` is what 0.1.0 took as the inputs, where that differs.
+        `legacy` is `inputs` as mcpgen 0.1.0 computed them, if different, for matching journals that it stored.
         """
         if within_step.get():
             value = await action()
@@ -98,7 +98,7 @@ class Journal:
     async def question(
         self, name: str, requests: Mapping[str, JsonObject], answered: Container[str]
     ) -> dict[str, JsonObject]:
-        """Replay or record a journal entry for questions to the user, and return them under their answers' keys."""
+        """Record questions to the user in the journal, or replay them. Returns them keyed as their answers are."""
         branch = self.tree.branch()
         step = self._new_step(name, requests, branch, writes=False)
         step.fingerprint, step.keys = digest(requests), self._unused_keys(requests)
@@ -125,7 +125,7 @@ class Journal:
         return branch.is_covered(tool) and (branch.position, f"confirm {tool}") not in self._questions
 
     def check_values(self, value: Json) -> None:
-        """Stop the handler if `value` holds a regenerated id, not the one that a journaled write really sent."""
+        """Stop the rerun handler if `value` holds a newly generated id in place of one that its earlier run sent."""
         try:
             self._replay.check_values(value)
         except ReplayMismatch as error:
@@ -182,7 +182,7 @@ class Journal:
             return "not JSON"
 
     def _unused_keys(self, requests: Mapping[str, JsonObject]) -> tuple[str, ...]:
-        """Return the requests' keys, numbering any in use, since a repeated question needs an answer of its own."""
+        """Return the input requests' keys, numbering any already used: a repeated question needs its own answer."""
         keys: list[str] = []
         for key in requests:
             numbered, count = key, 1

@@ -1,4 +1,4 @@
-"""Sends questions to a client of a 2025 revision as server-to-client requests, and waits for the responses."""
+"""Sends questions to a client of a 2025 MCP revision as server-to-client requests, and waits for the responses."""
 
 import asyncio
 import secrets

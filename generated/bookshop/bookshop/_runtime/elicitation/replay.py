@@ -1,8 +1,9 @@
 """Matches the calls and questions of a handler's run to those that its earlier runs recorded in the replay journal.
 
-A call matches the entry at its position (see `branches`) if their names and inputs agree. A call can also move, as when
-a worker pool assigns its items differently: it is then matched by its inputs, once no asyncio task can reach the
-recorded position. A call with no match waits until the rest of the journal is replayed, and only then counts as new.
+A call matches the entry at its position (its path in the tree of asyncio tasks) if their names and inputs agree.
+A call can also move, as when a worker pool assigns its items differently: it is then matched by its inputs, once no
+asyncio task can reach the recorded position. A call with no match waits until the rest of the journal is replayed, and
+only then counts as new.
 """
 
 import asyncio
@@ -37,7 +38,7 @@ class ReplayMismatch(Exception):
 
 
 class Replay:
-    """A matcher of the calls in one run of a handler to those that its earlier runs recorded in the replay journal."""
+    """Matches each call of a rerun handler to the record of that call from an earlier run, so it is not repeated."""
 
     def __init__(self, steps: list[Step], known_values: list[Json], state: JsonObject) -> None:
         """Index the journal. `known_values` holds the handler's other inputs: stored state, answers and arguments."""
@@ -82,7 +83,7 @@ class Replay:
     async def find(self, incoming: Step, branch: Branch, fingerprint: str = "", *, wait: bool = True) -> Step | None:
         """Return the journal entry that matches the call `incoming`, or None if it is new. Raises ReplayMismatch.
 
-        `fingerprint` is the digest of the inputs that 0.1.0 would give it.
+        `fingerprint` is the digest of the inputs as mcpgen 0.1.0 computed it, for journals that it stored.
         """
         index = None
         if self._legacy_state not in (None, incoming.state):
@@ -128,7 +129,7 @@ class Replay:
                 raise _skipped_call_error(step)
 
     def track_unsent_names(self, step: Step, inputs: Json) -> None:
-        """Remember the names and ids in a replayed write's inputs that differ from what was really sent."""
+        """Remember the names and ids that a rerun handler passes to a write, if its earlier run sent different ones."""
         sent = bytes(step.inputs)
         for field, value in volatile.leaves(inputs):
             is_name = type(value) in (str, int) and volatile.NAME_FIELD.search(field)
@@ -136,7 +137,7 @@ class Replay:
                 self._names[id(value)] = value, step
 
     def check_values(self, value: Json) -> None:
-        """Raise ReplayMismatch if `value` holds a regenerated id, not the one that a journaled write really sent."""
+        """Raise ReplayMismatch if `value` holds a newly generated id in place of one that an earlier run sent."""
         if not self._regenerated:
             return
         for _, leaf in volatile.leaves(value) if self._names else ():
@@ -184,7 +185,7 @@ class Replay:
         return None
 
     async def _contend(self, candidates: list[int], branch: Branch) -> int | None:
-        """Return a candidate journal entry once no other asyncio task can match it, or None if all get matched."""
+        """Return one of these journal entries once no other asyncio task can match it, or None if all are taken."""
         self._contenders += 1
         try:
             iterations = stalls = 0
@@ -223,7 +224,7 @@ class Replay:
         return None
 
     def _match_legacy(self, incoming: Step, branch: Branch, fingerprint: str) -> int | None:
-        """Match a call to a journal entry stored by 0.1.0, which kept neither its asyncio task nor its inputs."""
+        """Match a call to a journal entry from mcpgen 0.1.0, which recorded neither the asyncio task nor the inputs."""
         if not fingerprint:
             return None
         for index in self._by_inputs.get((incoming.name, fingerprint), ()):
@@ -253,7 +254,7 @@ class Replay:
         return None
 
     def _accept_moved(self, index: int, incoming: Step) -> int | None:
-        """Return `index`, unless `ctx.state` may have made the handler skip that journaled call for an equal one."""
+        """Accept journal entry `index` for a reordered call, unless `ctx.state` may have made the handler skip it."""
         start = self._first_unreached(index).position
         is_same_task = start.rpartition("/")[2] == incoming.position.rpartition("/")[2]
         task_skipped = "/" in start and start not in self._visited and not is_same_task
@@ -301,7 +302,7 @@ class Replay:
         return [index for index in self._pending if self._changes(index, incoming, inputs) is not None]
 
     def _changes(self, index: int, incoming: Step, inputs: Json = None) -> list[volatile.Change] | None:
-        """Return the times and random ids in which a call differs from a journal entry, or None if more differs."""
+        """Return the times and random ids in which a call differs from a journal entry. None if other data differs."""
         step = self._steps[index]
         if not step.position or step.name != incoming.name or step.fingerprint != incoming.fingerprint:
             return None
@@ -336,7 +337,7 @@ class Replay:
             self._known.update(volatile.tokens(data[start : start + _CHUNK + 256].decode(errors="replace")))
 
     def _history(self, position: str) -> Iterator[int]:
-        """Yield the indexes of the journaled calls that led an asyncio task to `position`, the latest first."""
+        """Yield the journal indexes of the calls before `position`, a path in the asyncio task tree, latest first."""
         while (previous := position.partition("/")[0]).isdigit():
             yield int(previous)
             position = self._steps[int(previous)].position
@@ -416,7 +417,7 @@ def _longest_token(value: str) -> str:
 
 
 def _find_changes(changes: dict[str, tuple[int, volatile.Change]], text: str) -> list[tuple[int, volatile.Change]]:
-    """Return the changed times and ids whose keys occur in `text`, by a search for each if they are few."""
+    """Return the values of `changes` (times and ids that differ between a handler's runs) whose keys are in `text`."""
     if len(changes) < 100:
         return [change for token, change in changes.items() if token in text]
     return [changes[token] for token in volatile.tokens(text) if token in changes]

@@ -53,7 +53,7 @@ class Rounds:
     async def run(
         self, request: RpcRequest, subject: Json, work: Callable[[CallContext], Awaitable[T]]
     ) -> T | JsonObject:
-        """Run `work` and return its result, or an `input_required` result whose state is bound to `subject`."""
+        """Run `work` and return its result, or an `input_required` result whose `requestState` fits only `subject`."""
         progress = _ProgressReporter(request)
         try:
             if request.modern:

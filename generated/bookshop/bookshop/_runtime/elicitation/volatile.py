@@ -78,7 +78,7 @@ def changes(old: Json, new: Json, recorded_at: float, short_ids: str = "", field
 
 @lru_cache(1024)
 def short_id_pattern(handler: FunctionType) -> str:
-    """Return a pattern for two short ids, a space between them, that a handler or its helpers can generate."""
+    """Return a regex that matches "ID ID", for the kinds of short random id that a handler's code can generate."""
     names: set[str] = set()
     codes = [handler.__code__]
     for code in codes:
@@ -100,7 +100,7 @@ def possibly_generated(text: str) -> list[str]:
 
 
 def leaves(value: Json, field: str = "", depth: int = 4) -> Iterator[tuple[str, Json]]:
-    """Yield what a value holds down to `depth`, each with the name of the nearest member that holds it."""
+    """Yield the values nested in dicts and lists, down to `depth`, each with the nearest dict key above it."""
     if depth and isinstance(value, dict):
         for name, member in value.items():
             yield from leaves(member, name, depth - 1)

@@ -54,7 +54,7 @@ class PreparedCall(Struct):
 
     @property
     def all_arguments(self) -> JsonObject:
-        """The arguments with those that the server adds to every tool, from which the call can be prepared again."""
+        """The call's arguments including `_select` and `mcp_page`, from which the call can be prepared again."""
         added = {SELECT: self.selection and self.selection.expression, PAGE: self.page_token}
         return self.arguments | {name: value for name, value in added.items() if value}
 
@@ -134,7 +134,7 @@ class Executor:
             await require_confirmation(tool.confirm, label, call.arguments, request, context.dialogue)
 
     async def describe(self, call: PreparedCall, caller: Caller, *, show_fixed: bool = False) -> str:
-        """Show a person what a call will send, with credentials and a manifest's fixed values masked."""
+        """Format a call's request for a person, masking credentials and the argument values that the manifest sets."""
         tool = call.tool
         if not isinstance(tool, Operation):
             return f"{tool.name} {encode(call.arguments).decode()}"
@@ -164,7 +164,7 @@ class Executor:
     async def fetch(
         self, call: PreparedCall, caller: Caller, context: CallContext | None = None
     ) -> tuple[Operation, Page]:
-        """Get a call's first page, or the last status of the job that it starts, and the operation that shapes it."""
+        """Fetch a call's first page, or its job's final status. Also returns the operation that formats that reply."""
         operation, request = call.tool, call.request
         assert isinstance(operation, Operation) and request
         if isinstance(operation.task, Poll):
@@ -196,7 +196,7 @@ class Executor:
     async def read_all(
         self, operation: Operation, page: Page, caller: Caller, selection: "Selection | None" = None
     ) -> Payload | None:
-        """Gather all pages and narrow them, unmasked and whole, for a handler or a resource.
+        """Fetch and merge all pages and apply the JMESPath filters, with no masking or truncation, for server-side use.
 
         A later page that fails raises like the first, since a value has no place to say that it is incomplete.
         """

@@ -152,7 +152,7 @@ async def _build_status_request(
 
 
 def _read_fields(poll: Poll, status_tool: Operation, payload: Payload | None) -> tuple[JsonObject, JsonObject]:
-    """Return the values of `poll.arguments` in a reply, and its scalars that could be the status tool's arguments."""
+    """Read from a job's first reply the values that `poll` declares, and those named like `status_tool`'s arguments."""
     if not isinstance(payload, Document):
         return {}, {}
     if is_heavy(payload.data):
@@ -232,7 +232,7 @@ def _has_ended(poll: Poll, page: Page) -> bool:
 
 
 def _is_status(poll: Poll, document: Document) -> bool:
-    """Return whether the document has a field that `until` or `failed` refers to."""
+    """Return whether a reply has a field that the `poll.until` or `poll.failed` expression refers to."""
     words = set(re.findall(r"[\w-]+", f"{poll.until} {poll.failed or ''}"))
     return not words.isdisjoint(document.members)
 
@@ -254,7 +254,7 @@ def _max_attempts(error: ToolError) -> int:
 
 
 def _excerpt(tool: Operation, page: Page) -> str:
-    """Quote a reply for an error message, after applying `pick` and masking secrets."""
+    """Quote a reply for an error message, after applying the tool's JMESPath filter and masking secrets."""
     try:
         payload = page.payload and apply_pick(tool, page.payload)
     except ToolError:

@@ -21,7 +21,7 @@ _handler: ContextVar[str] = ContextVar("handler", default="")
 
 
 class _Line:
-    """A context manager that logs an audit line on exit. The block adds its `outcome` or the reply's `status`."""
+    """A context manager that logs an audit line on exit. The block sets "outcome" or "status" in its dict."""
 
     def __init__(self, event: str, fields: JsonObject) -> None:
         self._event = event

@@ -1,4 +1,4 @@
-"""Finds the list in a reply, and reads the paging metadata from the members and headers around it."""
+"""Finds the list in an API's reply, and reads the paging metadata from the other JSON properties and the headers."""
 
 import hashlib
 import re
@@ -69,7 +69,7 @@ _EMPTY = re.compile(rb"\[\s*\]")
 
 @lru_cache(1024)
 def is_paging_member(name: str) -> bool:
-    """Return whether a member with this normalized name could refer to a next page."""
+    """Return whether a reply's JSON property with this normalized name could refer to a next page."""
     return bool(name in (*MORE, "islast") or "next" in name or METADATA.fullmatch(name) or NEXT_CURSOR.fullmatch(name))
 
 
@@ -102,7 +102,7 @@ def _read_large(operation: Operation, arguments: PageArguments, page: Page, fiel
 
 
 class Envelope:
-    """The list and the paging metadata of one reply. `fields` is the list's path in an earlier page of the call."""
+    """The list and the paging metadata of one reply. `fields` is the JSON path of the list in an earlier page."""
 
     def __init__(self, operation: Operation, arguments: PageArguments, page: Page, fields: Fields | None) -> None:
         self.fields: Fields | None = None
@@ -205,14 +205,14 @@ class Envelope:
         return not self.fields or not _NOT_CURSORS.issuperset(texts)
 
     def first_integer(self, *names: str) -> int | None:
-        """Return the first non-negative integer among the named values."""
+        """Return the first non-negative integer that the reply's paging metadata has under one of `names`."""
         numbers = (parse_integer(self.values[name]) for name in names if name in self.values)
         return next((each for each in numbers if each is not None and each >= 0), None)
 
     def is_page(self, continued: bool) -> bool:
         """Return whether the reply is a page, and not a record that happens to have an array, `next` or `total`.
 
-        `continued` means that the call follows a next-page note.
+        `continued` means that the request was for a page after the first.
         """
         arguments, link = self._arguments, self.link
         if self.failed:
@@ -359,7 +359,7 @@ class Envelope:
                     self._read_next_value(each.name, value, self._paths.get(each.name, ()))
 
     def _read_declared_next(self, document: Payload | None) -> bool:
-        """Apply `paginate.next`, and return whether it determines the next page."""
+        """Evaluate the operation's JMESPath for the next page (`paginate.next`), and return whether that settles it."""
         paginate = self._operation.paginate
         if not (paginate and paginate.next and isinstance(document, Document)):
             return False

@@ -18,7 +18,7 @@ from .page_arguments import OFFSET_NAME, PAGE_NAME, Argument, PageArguments, arg
 
 
 class Position(Struct, frozen=True, omit_defaults=True, array_like=True):
-    """The state carried over from earlier pages, which a page's own reply may not include."""
+    """The paging state carried over from a list's earlier pages, which a page's own reply may not include."""
 
     linked: bool = False
     """Whether the previous page had a link or cursor to this one. If so, a page with neither is the last."""
@@ -83,7 +83,7 @@ class ListPage:
 
     @property
     def total(self) -> int | None:
-        """The stated total, unless it counts only this page of several."""
+        """The list's item count as the reply states it, or None if that counts only this page of several."""
         paging, total = self._paging, self.envelope.total
         numbers = (parse_integer(each.get(self._sent)) or 0 for each in (paging.page, paging.offset) if each)
         later = self._position != Position() or max(numbers, default=0) > 1
@@ -93,7 +93,7 @@ class ListPage:
 
     @property
     def omits_token(self) -> bool:
-        """Whether the call's `fields` asks for a partial response without `nextPageToken`."""
+        """Whether the call's `fields` argument asks a Google API for a partial response without `nextPageToken`."""
         fields = {**self._sent, **self._operation.fixed}.get("fields")
         partial = self._paging.takes_page_token and isinstance(fields, str) and fields not in ("", "*")
         return bool(
@@ -110,7 +110,7 @@ class ListPage:
         return not any(each and echo and echo == parse_integer(each.get(self._sent)) for each, echo in echoes)
 
     def _decide(self) -> None:
-        """Set `more`, `next` and `incomplete`."""
+        """Work out whether more pages follow, how to request the next, and whether the list is left incomplete."""
         envelope, paging = self.envelope, self._paging
         if self.repeats_previous:
             self.more = False if self._position.guessed else None
@@ -391,7 +391,7 @@ class ListPage:
         return None if (total - count) % index == 0 else True
 
     def _by_size(self, previous: int) -> bool | None:
-        """Return False for a short page, and None otherwise. The requested size is ignored, as the API may cap it."""
+        """Return False (no more pages) if this page is shorter than `previous` or the API's page size, else None."""
         size = self.envelope.size
         return (
             False if self.envelope.count < max(previous, size if size and size != self._requested_size else 0) else None
@@ -404,7 +404,7 @@ class ListPage:
 
 
 def request_for(upstreams: Upstreams, operation: Operation, next_page: NextPage) -> UpstreamRequest:
-    """Build the request for a next page. It stays at or under the operation's path, unless `request` is set."""
+    """Build the request for a next page: `next_page.request` if set, or else one at or under the operation's path."""
     if next_page.request:
         return next_page.request
     request = upstreams.prepare(operation, next_page.arguments)
@@ -423,7 +423,7 @@ def _query_pairs(query: str, without: set[str]) -> list[str]:
 
 
 def _subpath(ours: str, theirs: str) -> str | None:
-    """Return the suffix that a link's path adds to ours, or None if unrelated. A proxy may change the prefix."""
+    """Return what the link path `theirs` appends to the request path `ours`, ignoring prefixes. None if unrelated."""
     own, linked = (unquote(path).lower().rstrip("/").split("/") for path in (ours, theirs))
     if own[-1] == linked[-1]:
         return ""

@@ -49,7 +49,7 @@ def parse_integer(value: Json) -> int | None:
 
 
 class Argument(Struct, frozen=True):
-    """A tool's argument, or one `member` of an argument that is an object."""
+    """A tool's paging argument, or one property (`member`) of it if the argument is an object."""
 
     key: str
     name: str
@@ -139,7 +139,7 @@ def argument_of(operation: Operation, key: str, name: str) -> Argument:
 
 
 def page_arguments(operation: Operation) -> PageArguments:
-    """Find the paging arguments by `paginate`, and the rest by their names and types."""
+    """Find an operation's paging arguments: the one that it declares, and the rest by their names and types."""
     found, paginate = PageArguments(), operation.paginate
     parameters = [each for each in operation.parameters if each.location != "path"]
     names = {each.key: each.name for each in (*parameters, *(operation.body.fields if operation.body else ()))}
@@ -169,7 +169,7 @@ def page_arguments(operation: Operation) -> PageArguments:
 
 
 def lists_page_token(operation: Operation) -> bool:
-    """Return whether the tool's input schema lists `mcp_page`."""
+    """Return whether the tool's input schema lists `mcp_page`, the argument for the server's next-page token."""
     if operation.page_token or not (paginate := operation.paginate):
         return operation.page_token
     if paginate.kind == "page":

@@ -1,4 +1,4 @@
-"""Fetches the pages of a call, merges them, and writes the note on how to get the next."""
+"""Fetches the pages of a call, merges them, and tells the caller how to get the next."""
 
 import re
 from collections import OrderedDict
@@ -39,7 +39,7 @@ _RECORD = re.compile(rb'\{[^{[]{0,1000}?"(?:%b)":' % "|".join(sorted(IDENTIFIERS
 
 
 class _PageToken(Struct, frozen=True, array_like=True):
-    """The decrypted content of `mcp_page`."""
+    """The decrypted content of the next-page token that a client passes as the `mcp_page` argument."""
 
     arguments: JsonObject
     """The arguments that change between pages, with None for an omitted one. They override the caller's."""
@@ -51,7 +51,7 @@ class _PageToken(Struct, frozen=True, array_like=True):
 
 
 class _TokenPage(Page, frozen=True):
-    """A page requested with `mcp_page`."""
+    """A page that a client requested with a next-page token, in the `mcp_page` argument."""
 
     text: str
     token: _PageToken
@@ -70,7 +70,7 @@ class Pager:
         self._positions: OrderedDict[str, Position] = OrderedDict()
 
     async def resume(self, operation: Operation, caller: Caller, arguments: JsonObject, token: Json) -> Page:
-        """Fetch the page that the caller's `mcp_page` identifies."""
+        """Fetch the page that a next-page token, from the caller's `mcp_page` argument, identifies."""
         opened = await self._open_token(operation, caller, arguments, token)
         arguments = {key: value for key, value in arguments.items() if key not in opened.arguments}
         arguments |= {key: value for key, value in opened.arguments.items() if value is not None}
@@ -80,7 +80,7 @@ class Pager:
         return _TokenPage(page.arguments, page.request, page.reply, page.payload, token, opened)
 
     async def merge_pages(self, operation: Operation, caller: Caller, first: Page) -> MergedPages:
-        """Merge `first` and the pages after it for a client, within the result budget."""
+        """Merge `first` and the pages after it for a client, within the size limit of a tool result."""
         if not self._may_be_page(operation, first):
             return MergedPages(first.payload, [])
         paging = self._paging_arguments(operation)
@@ -118,7 +118,7 @@ class Pager:
         return MergedPages(await fetched.merge(), notes, fetched.failure, cursor, page_selector, paging.searches)
 
     async def merge_all_pages(self, operation: Operation, caller: Caller, first: Page) -> MergedPages:
-        """Merge all pages for a handler or a resource, or set `failure`. If `max_pages` is 1, return only `first`."""
+        """Fetch and merge all pages, or return the failure. An operation limited to one page gives only `first`."""
         if not operation.paginate or operation.paginate.max_pages == 1:
             return MergedPages(first.payload, [])
         position = first.token.position if isinstance(first, _TokenPage) else None
@@ -201,7 +201,7 @@ class Pager:
     ) -> None:
         """Add pages to `fetched` until the list ends or a limit is reached.
 
-        With `after_pick`, only what `pick` keeps counts toward the budget.
+        With `after_pick`, only what the operation's JMESPath filter keeps counts toward `budget`.
         """
 
         async def size(page: Page) -> int:
@@ -269,7 +269,7 @@ class Pager:
     async def _seal_token(
         self, operation: Operation, caller: Caller, first: Page, next_page: NextPage, changes: JsonObject
     ) -> str:
-        """Encrypt the next page as an `mcp_page` value, bound to the caller and the tool."""
+        """Encrypt the next page's request as a token for the `mcp_page` argument, bound to the caller and the tool."""
         paging = self._paging_arguments(operation)
         paging_keys = {*changes, *(each.key for each in (*paging.positions, paging.size) if each)}
         replaced = paging_keys | (first.arguments.keys() - next_page.arguments.keys())
@@ -288,7 +288,7 @@ class Pager:
         return await self._vault.seal(encode(token), PAGE, caller.id, operation.name, operation.path)
 
     async def _open_token(self, operation: Operation, caller: Caller, arguments: JsonObject, text: Json) -> _PageToken:
-        """Decrypt an `mcp_page` value. Raises ToolError if it is invalid or the call's filters have changed."""
+        """Decrypt a next-page token. Raises ToolError if it is invalid or the call's filters have changed."""
         sealed = isinstance(text, str) and len(text) <= _MAX_TOKEN_LENGTH
         data = await self._vault.open(text, PAGE, caller.id, operation.name, operation.path) if sealed else None
         if data is None:
@@ -360,7 +360,7 @@ class _PageAccumulator:
         return f"{summary}; there are no more." if self.more is False and not self.last.incomplete else f"{summary}."
 
     async def merge(self) -> Payload | None:
-        """Put the items of all pages in the last page's envelope."""
+        """Return the last page's body, with its list replaced by the items of all pages."""
         payload, fields = self.last.page.payload, self.fields
         if self.pages == 1 or fields is None or not isinstance(payload, Document):
             return payload
@@ -404,7 +404,7 @@ def _looks_like_page(page: Page) -> bool:
 
 
 def _is_unpaged(names: Collection[str]) -> bool:
-    """Tell by its members' names whether an object is a map, or a record with no paging member."""
+    """Tell from a JSON object's keys that it is no page of a list: it is a large map, or a record with an id."""
     # Many records have a count or a total, so those prove nothing.
     return len(names) > MAX_MEMBERS or ("id" in names and not any(map(is_paging_member, map(normalize_key, names))))
 
@@ -462,7 +462,7 @@ def _with_list(value: bytes | Raw, fields: Fields, items: bytes) -> bytes:
 
 
 def _picked_size(operation: Operation, payload: Payload) -> int:
-    """Measure a page after `pick`. `_select` is ignored, so that it never changes which pages are fetched."""
+    """Measure a page after the operation's JMESPath filter, but not the caller's, which must not alter paging."""
     try:
         return size_of(apply_pick(operation, payload))
     except ToolError:

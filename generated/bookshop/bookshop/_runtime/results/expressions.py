@@ -120,7 +120,7 @@ class _Functions(Functions):
 
     @signature({"types": ["array", "object", "string"]}, {"types": ["number"]})
     def _func_skip(self, value: Json, count: int) -> Json:
-        """Drop the first items, members or characters. A slice accepts only arrays, and drops their nulls."""
+        """Drop the first `count` array items, object properties or characters. JMESPath slices take only arrays."""
         return dict(islice(value.items(), count, None)) if isinstance(value, dict) else value[count:]
 
     @signature({"types": ["string"]}, {"types": ["array-string"]})

@@ -52,7 +52,7 @@ _MASKED_NOTE = f"{REDACTED} stands for a credential that the server hid. Do not 
 def format_reply(
     settings: Settings, operation: Operation, reply: Reply, pages: MergedPages, selection: "Selection | None"
 ) -> ToolResult:
-    """Convert a successful reply to a tool result: apply `pick`, mask secrets, apply `_select`, then truncate."""
+    """Convert a successful reply to a tool result: filter by JMESPath, mask secrets, apply `_select`, then truncate."""
     secrets = reply.secrets
     paging = pages.notes and mask_value(secrets, pages.notes)
     if pages.payload is None:
@@ -88,7 +88,7 @@ def unusable_reply_result(operation: Operation, reply: Reply, error: Exception) 
 def json_result(document: Document, budget: int, hints: TruncationHints, notes: Sequence[str]) -> ToolResult:
     """Build a result from JSON, truncated to `budget` bytes.
 
-    `notes` describe later pages, so a repeatable call omits them while part of this page is still unread.
+    `notes` describe later pages. They are omitted if this page is truncated and the call can be repeated for the rest.
     """
     notes = _reset_skip(notes, hints.selection)
     if len(document.data) > budget:
@@ -134,7 +134,7 @@ def _with_notes(result: ToolResult, notes: Sequence[str]) -> ToolResult:
 
 
 def _reset_skip(notes: Sequence[str], selection: str | None) -> Sequence[str]:
-    """Rewrite the next-page note so that it removes the `skip` that selected the rest of this page."""
+    """Make the next-page instructions in `notes` drop `skip(...)` from `selection`, as it applies only to this page."""
     if not (selection and (skip := _FIRST_SKIP.search(selection))):
         return notes
     reset = encode({SELECT: selection[: skip.start()]}).decode()
@@ -142,7 +142,7 @@ def _reset_skip(notes: Sequence[str], selection: str | None) -> Sequence[str]:
 
 
 def apply_pick(operation: Operation, payload: Payload) -> Payload:
-    """Apply the operation's `pick` expression.
+    """Apply the operation's `pick`, the JMESPath expression that selects what callers may see of a reply.
 
     Raises ToolError if that fails, since the whole reply may hold what `pick` is meant to hide.
     """
@@ -179,7 +179,7 @@ def _mask_payload(secrets: Secrets, payload: Payload) -> tuple[Payload, list[str
 
 
 def apply_selection(selection: "Selection", payload: Payload, repeatable: bool) -> tuple[Payload, list[str]]:
-    """Apply a caller's `_select`, and return the new payload and any notes.
+    """Apply a caller's JMESPath expression (`_select`), and return the new payload and any notes for the caller.
 
     If the selection fails or matches nothing, a call that is not repeatable gets its whole reply.
     """
@@ -249,7 +249,7 @@ def _keys(value: bytes | Raw, depth: int) -> str:
 
 
 def raw_value(payload: Payload | None) -> Raw | str | bytes | None:
-    """Unwrap a payload to str, bytes or still-encoded JSON, which the journal stores unchanged."""
+    """Unwrap a reply's parsed body to str, bytes or still-encoded JSON, which can be stored as it is for replay."""
     if isinstance(payload, Document):
         return Raw(payload.data)
     return payload.text if isinstance(payload, Text) else payload.data if payload else None

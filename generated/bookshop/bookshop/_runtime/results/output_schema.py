@@ -59,7 +59,7 @@ def _conform(validator: SchemaValidator, result: ToolResult) -> ToolResult:
 def _fallbacks(validator: SchemaValidator, result: ToolResult, data: bytes | None) -> Iterator[bytes]:
     """Yield replacements for invalid structured content, best first.
 
-    Invalid members move under `_outside_schema`, because some hosts show a model only the structured content.
+    Invalid properties move under `_outside_schema`, because some hosts show a model only the structured content.
     """
     if data:
         members: dict[str, Json] = members_of(data)

@@ -75,7 +75,7 @@ class Document:
         return self._members
 
     def at(self, fields: tuple[str, ...]) -> bytes | Raw:
-        """Return the encoded value at a path of member names, or `null` if there is none."""
+        """Return the encoded JSON value at a path of object keys, or `null` if there is none."""
         if not fields:
             return self.data
         value = self.members.get(fields[0], b"null")
@@ -193,12 +193,12 @@ def items_of(array: bytes | Raw) -> list[Raw]:
 
 
 def members_of(value: bytes | Raw) -> dict[str, Raw]:
-    """Split an encoded object into its encoded members. Any other value has none."""
+    """Split an encoded JSON object into its properties, whose values stay encoded. Any other value has none."""
     return _MEMBERS.decode(value) if first_byte(value) == b"{" else {}
 
 
 def replace_member(value: bytes | Raw, fields: tuple[str, ...], new: Json) -> bytes:
-    """Replace the member at `fields`, which must exist, with `new`. UNSET removes the member."""
+    """Replace the JSON property at the key path `fields`, which must exist, with `new`. UNSET removes it."""
     if not fields:
         return encode(new)
     members: dict[str, Json] = members_of(value)

@@ -55,7 +55,7 @@ class Page(Struct, frozen=True):
 
 
 class MergedPages(Struct, frozen=True):
-    """The pages of one call as one payload, with the notes on paging."""
+    """The pages of one call merged into one body, with messages for the caller about any further pages."""
 
     payload: Payload | None
     notes: list[str]

@@ -28,7 +28,7 @@ _TRAILING_SKIP = re.compile(r"((?:.* \| )?skip\([^()|]+, )`([0-9]{1,12})`\)")
 
 
 class Omission(Struct, frozen=True):
-    """A truncated value: its path, and how many of its units were kept."""
+    """A truncated JSON value: its path, and how many of its items, properties, characters or bytes were kept."""
 
     path: Path
     unit: Literal["items", "members", "characters", "bytes"]
@@ -134,7 +134,7 @@ def _count_fitting(sizes: Iterable[int], limit: int) -> int:
 
 
 def _member_limit(members: dict[str, Raw], excess: int) -> int | None:
-    """Return the size to which the few largest members must shrink to save `excess` bytes, if there is one."""
+    """Return the size to which a JSON object's few largest values must shrink to save `excess` bytes, or None."""
     sizes = [*sorted(map(len, members.values()), reverse=True)[: _MAX_TRUNCATED_MEMBERS + 1], 0]
     for count in range(1, min(len(members), _MAX_TRUNCATED_MEMBERS) + 1):
         member_limit = (sum(sizes[:count]) - excess) // count
@@ -177,7 +177,7 @@ def truncation_notice(omissions: list[Omission], budget: int, hints: TruncationH
 
 
 def _group_by_branch(omissions: list[Omission]) -> dict[Path, list[Omission]]:
-    """Group omissions by the first step at which their paths differ. Few members are truncated, so groups are few."""
+    """Group truncated values by the first key or index at which their JSON paths differ."""
     steps = zip(*(omission.path for omission in omissions), strict=False)
     shared = sum(1 for _ in takewhile(lambda step: len(set(step)) == 1, steps))
     branches: dict[Path, list[Omission]] = {}
@@ -191,7 +191,7 @@ def _describe_path(path: Path) -> str:
 
 
 def _arguments_for_rest(path: Path, kept: int, hints: TruncationHints) -> str:
-    """Encode the arguments that select the value at `path` of the same page, after its first `kept` units."""
+    """Encode the tool arguments that fetch the rest of the truncated value at `path`, skipping the `kept` part."""
     target, selection = expression_for(path), hints.selection
     step = f"skip({target}, `{kept}`)" if kept else target
     if selection and not path and (earlier := _TRAILING_SKIP.fullmatch(selection)):

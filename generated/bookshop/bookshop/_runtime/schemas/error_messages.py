@@ -114,7 +114,7 @@ def _best_alternative(alternatives: list[list[ValidationError]], union: _Problem
 
 
 def _distance(problems: list[_Problem], depth: int) -> tuple[int, int]:
-    """Measure how far a value is from an alternative. Missing and unknown names at its own level count most."""
+    """Measure how far a value is from an `anyOf` or `oneOf` alternative. Its missing and unknown keys count most."""
     return sum(one.kind in ("required", "unknown") and len(one.path) == depth + 1 for one in problems), len(problems)
 
 

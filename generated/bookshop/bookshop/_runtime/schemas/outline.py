@@ -42,7 +42,7 @@ _NODE_BYTES = 12
 
 
 class _Detail(NamedTuple):
-    """The limits on how much an outline keeps."""
+    """The limits on how much a shortened schema (an outline) keeps."""
 
     depth: int
     """The levels of nested properties."""
@@ -63,11 +63,11 @@ _DETAILS = (
 
 
 class _TooLarge(Exception):
-    """An outline exceeded its budget."""
+    """A shortened schema (an outline) exceeded its size limit."""
 
 
 def outlines(schema: Schema, definitions: Definitions, budget: int) -> Iterator[Schema]:
-    """Yield increasingly detailed outlines until one exceeds `budget` bytes. The first is yielded at any size."""
+    """Yield ever more detailed summaries of a schema until one exceeds `budget` bytes. The first is always yielded."""
     smallest = _Outliner(definitions, _MIN_DETAIL, budget)
     try:
         yield smallest.outline(schema, 0)
@@ -79,13 +79,13 @@ def outlines(schema: Schema, definitions: Definitions, budget: int) -> Iterator[
 
 
 def largest_outline(schema: Schema, definitions: Definitions, budget: int) -> Schema:
-    """Return the most detailed outline that fits in `budget` bytes, or else the smallest."""
+    """Return the most detailed summary of a schema that fits in `budget` bytes, or else the smallest."""
     smallest, *larger = outlines(schema, definitions, budget)
     return next((each for each in reversed(larger) if json_size(each) <= budget), smallest)
 
 
 class _Outliner:
-    """A builder of one outline at a given level of detail."""
+    """Builds one depth-limited version of a schema (an outline) at a given level of detail."""
 
     def __init__(self, definitions: Definitions, detail: _Detail, budget: int) -> None:
         self._definitions = definitions
@@ -137,7 +137,7 @@ class _Outliner:
         return result
 
     def _parts(self, schema: Schema, depth: int, chain: int) -> Iterator[Schema]:
-        """Yield outlines of the schema's `$ref`, `allOf`, `anyOf` and `oneOf`."""
+        """Yield depth-limited versions of the schemas in the schema's `$ref`, `allOf`, `anyOf` and `oneOf`."""
         for member in included_schemas(schema, self._definitions, ["allOf"]):
             yield self.outline(member, depth, chain)
         # Outlines of distinct alternatives may overlap, which oneOf would reject.

@@ -53,7 +53,7 @@ class SchemaValidator:
         return []
 
     def _instance(self, value: Json) -> tuple[Json, int]:
-        """Return a value with plain floats for jsonschema_rs, and its size. Leave the event loop if it is large."""
+        """Return a value with plain floats for jsonschema_rs, and its size. A large one moves to a worker process."""
         rounded = 0
 
         def round_off(number: object) -> float:

@@ -105,13 +105,13 @@ def resolve(schema: Schema, definitions: Definitions, root: Schema | None = None
 def included_schemas(
     schema: Schema, definitions: Definitions, keywords: Iterable[str] = _COMBINATORS, root: Schema | None = None
 ) -> list[Json]:
-    """Return the target of the schema's `$ref` (None if it is broken), then the members of each of `keywords`."""
+    """Return the target of the schema's `$ref` (None if it is broken), then the subschemas under `keywords`."""
     target = [resolve(schema, definitions, root)] if "$ref" in schema else []
     return target + [each for keyword in keywords for each in schema.get(keyword, ())]
 
 
 def non_null(schema: Schema, keywords: Iterable[str] = ("anyOf", "oneOf")) -> list[Json]:
-    """Return the members of each of `keywords`, except for the schema of null."""
+    """Return the subschemas under `keywords`, such as `anyOf`, except for `{"type": "null"}`."""
     return [each for keyword in keywords for each in schema.get(keyword, ()) if each != {"type": "null"}]
 
 

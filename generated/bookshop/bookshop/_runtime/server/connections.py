@@ -1,4 +1,4 @@
-"""Extends uvicorn's HTTP/1.1 protocol with limits on heads, pipelines and unread responses."""
+"""Extends uvicorn's HTTP/1.1 protocol with limits on request headers, pipelined requests and unread responses."""
 
 import asyncio
 import logging
@@ -166,7 +166,7 @@ class LimitedProtocol(HttpToolsProtocol):
         return not self._refused and self in self.connections and not self.transport.is_closing()
 
     def _parse_for_one_turn(self) -> None:
-        """Parse slices until the time is up, or until a pipelined request has to wait for the one before it."""
+        """Parse buffered input for one event loop iteration's time limit, or until a pipelined request has to wait."""
         data, start, deadline = self._unparsed, 0, time.monotonic() + _SECONDS_PER_TURN
         while start < len(data) and self._parsing and not self.pipeline and time.monotonic() < deadline:
             end = start + min(_SLICE, self._room)

@@ -44,7 +44,7 @@ def enclosing_dependencies(scope: Scope, skip: Sequence[Any] = ()) -> Dependenci
 
 
 def _routers(scope: Scope) -> Iterator[object]:
-    """Yield the routers that a request has passed through. The scope names only the ends, so it is matched again."""
+    """Yield a request's routers, outermost first. `scope` has only the first and last, so its path is matched again."""
     router, innermost = scope.get("router"), getattr(scope.get("app"), "router", None)
     probe = None
     while router is not None and router is not innermost:
@@ -61,7 +61,7 @@ def _routers(scope: Scope) -> Iterator[object]:
 
 
 def _mounts(routes: Sequence[Any], included: Sequence[object] = ()) -> Iterator[tuple[Mount | Host, Sequence[object]]]:
-    """List the mounts, also those of included routers, each with what its inclusion depends on."""
+    """Yield the mounts in `routes` and in included routers, each with the objects that hold its dependencies."""
     for each in routes:
         if hasattr(each, "effective_candidates"):
             yield from _mounts(each.effective_candidates(), (each.include_context, each.original_router))

@@ -222,7 +222,7 @@ class Endpoint:
                 self.bodies.release(channel)
 
     def _watch_soon(self, channel: HttpChannel) -> None:
-        """Have `watch` called if the request lasts. Its timer and its task would cost every short request too."""
+        """Start the body timeout and disconnect detection only if the request lasts, to spare short ones their cost."""
         self._unwatched.add(channel)
         if self._sweeping is not channel.loop:
             self._sweeping = channel.loop

@@ -33,7 +33,7 @@ class LocalClient:
 
 
 async def dry_run(service: Service, name: str, arguments: JsonObject) -> str | None:
-    """Show the request that a call would send, with secrets masked. None if the catalog answers. Raises ToolError."""
+    """Show the request that a call would send, secrets masked. None for a search or describe call. Raises ToolError."""
     routed = service.catalog.route(name, arguments, LOCAL)
     if isinstance(routed, ToolResult):
         return None

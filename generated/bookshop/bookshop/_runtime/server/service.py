@@ -161,7 +161,7 @@ class Service:
     def begin_shutdown(self, timeout: float = 0, *, elapsed: float = 0) -> None:
         """End listen streams now, and unanswered questions after `timeout` seconds. Calls go on.
 
-        `elapsed` is what has passed of that time, and of the time that tasks have to finish.
+        `elapsed` seconds have already passed, and count against both `timeout` and the time that tasks have to finish.
         """
         self.subscriptions.close()
         if self._tasks:

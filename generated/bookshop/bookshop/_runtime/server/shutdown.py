@@ -1,4 +1,4 @@
-"""Shuts down without dropping a request. ASGI tells an app of a shutdown only after the last request, too late."""
+"""Drains requests on shutdown. It hooks into uvicorn, as ASGI's shutdown event waits for open streams to end."""
 
 import asyncio
 import logging

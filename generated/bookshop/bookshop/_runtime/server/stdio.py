@@ -39,14 +39,14 @@ class StreamChannel(Channel):
 
 
 class _Backlog:
-    """Counts what is read and not yet answered, so that the reader can wait. One thread writes each count."""
+    """Counts the input that is read and not yet answered, for backpressure. Each count has one writing thread."""
 
     lines_read = lines_started = 0
     bytes_read = bytes_answered = 0
     bytes_queued = bytes_written = 0
 
     def admit(self, size: int) -> None:
-        """Wait until there is room for a line. A short one may be the answer that a large call waits for."""
+        """Block until an input line of `size` bytes may be queued. Short ones go sooner, as a call may await them."""
         while (
             self.lines_read - self.lines_started >= _MAX_UNSTARTED
             or self.bytes_queued - self.bytes_written > MAX_BUFFERED

@@ -57,7 +57,7 @@ class Vault:
         return salt + AESGCM(hmac.digest(self._secrets[0], salt, "sha256")).encrypt(_NONCE, data, associated_data)
 
     async def open(self, token: str, *binding: Json) -> bytes | None:
-        """Decrypt a token from `seal`. Returns None if it is invalid or has another binding."""
+        """Decrypt a base64url token. Returns None if it is invalid or was encrypted with other associated data."""
         try:
             raw = b64decode(token + "=" * (-len(token) % 4), b"-_", validate=True)
         except ValueError:
@@ -66,7 +66,7 @@ class Vault:
         return await self.decrypt(raw, *binding) if _base64url(raw) == token else None
 
     async def decrypt(self, raw: bytes, *binding: Json) -> bytes | None:
-        """Decrypt bytes from `encrypt`. Returns None if they are invalid or have another binding."""
+        """Decrypt bytes. Returns None if they are invalid or were encrypted with other associated data (`binding`)."""
         associated_data = await self._associated_data(binding)
         if (data := self._decrypt(raw, associated_data)) is not None:
             return data

@@ -49,7 +49,7 @@ class Tasks:
     def work(
         self, tool: Tool, arguments: JsonObject, request: RpcRequest
     ) -> Callable[[CallContext], Awaitable[ToolResult | JsonObject]]:
-        """Return the function that serves a call: it creates a task, or runs the tool if the client has no tasks.
+        """Return the function that serves a call: it creates a task, or runs the tool if the client lacks Tasks.
 
         If the tool runs only as a task, such a client gets RpcError or ToolError.
         """

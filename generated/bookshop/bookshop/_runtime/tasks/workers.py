@@ -336,7 +336,7 @@ class Workers:
 
 @contextmanager
 def _log_errors() -> Iterator[None]:
-    """Log and suppress errors. The entry stays pending for recovery, and the store logs its own failures."""
+    """Log and suppress a worker's errors, so its task is recovered later. Store errors are already logged."""
     try:
         yield
     except StoreError:

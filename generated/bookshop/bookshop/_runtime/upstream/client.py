@@ -432,7 +432,7 @@ class _Multi:
 
 
 class ReplyMemory:
-    """A memory limit for large replies. Each task's latest counts from its download until the task ends.
+    """A memory limit for large replies. Each asyncio task's latest reply counts from its download until the task ends.
 
     Over the limit, downloads pause. The oldest continues unless complete replies alone fill the limit, so partial
     downloads cannot deadlock.
@@ -458,7 +458,7 @@ class ReplyMemory:
         return False
 
     def finish(self, task: asyncio.Task[Any], size: int) -> None:
-        """End a task's download, of which it keeps `size` bytes."""
+        """Mark an asyncio task's download as complete, and count `size` bytes against the limit until the task ends."""
         if self._partial.pop(task, None) is not None:
             self._complete[task] = size
             self._waiting.pop(task, None)

@@ -38,7 +38,7 @@ def display(request: UpstreamRequest, base: Url, masked: AuthFields, secrets: Se
 
 
 def hide_fixed_values(operation: Operation) -> Operation:
-    """Replace a manifest's fixed values, which callers must not see, with a placeholder that `display` masks.
+    """Replace the constant arguments set in the manifest, which callers must not see, with a placeholder to mask.
 
     Booleans and numbers stay unless they are named as a credential, since `force=true` changes what a user confirms.
     """

@@ -146,7 +146,7 @@ def join_queries(first: str, second: str) -> str:
 
 
 def merge_headers(headers: Mapping[str, str], added: Mapping[str, str], cookie: str = "") -> dict[str, str]:
-    """Add headers, replacing any of the same name. Cookies are joined instead: `cookie`, the added ones, the rest."""
+    """Add headers, replacing any of the same name. Cookies are joined, in the order `cookie`, `added`, `headers`."""
     merged = {**headers, **added}
     names = set(map(str.lower, merged))
     if len(names) < len(merged):

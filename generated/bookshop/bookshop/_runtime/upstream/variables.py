@@ -28,17 +28,17 @@ class Variable(NamedTuple):
 
 
 def api_variable(variable: str, api: Api) -> str:
-    """Return the name of a variable with an API's suffix."""
+    """Return an environment variable's name for one API: `variable`, an underscore and the API's name in capitals."""
     return f"{variable}_{variable_suffix(api.name)}"
 
 
 def preferred_variable(variable: str, server: Server, api: Api) -> str:
-    """Return the variable name to recommend, which has the API's suffix only if the server has several APIs."""
+    """Return the environment variable to recommend: `variable`, plus the API's name if there are several APIs."""
     return api_variable(variable, api) if len(server.apis) > 1 else variable
 
 
 def effective_variable(variable: str, api: Api, environ: Mapping[str, str]) -> str:
-    """Return the variable name to read: the one with the API's suffix if that is set, otherwise `variable`."""
+    """Return the environment variable to read: `variable` plus the API's name if that is set, else `variable`."""
     return api_variable(variable, api) if environ.get(api_variable(variable, api), "").strip() else variable
 
 

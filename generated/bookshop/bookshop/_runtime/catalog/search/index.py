@@ -119,7 +119,7 @@ def _normalize_path(path: str) -> str:
 
 
 def _path_ids(tool: Tool, path: str) -> Iterator[RequiredId]:
-    """Yield the ids in a path. `{petId}` and `{username}` name their noun; `{id}` takes the segment before it."""
+    """Yield the ids that a path needs, each with its resource type: from `{petId}`, or the segment before `{id}`."""
     for match in _PLACEHOLDER.finditer(path):
         schema = tool.input.get("properties", {}).get(match[1])
         if isinstance(schema, dict) and "enum" in schema:
@@ -131,7 +131,7 @@ def _path_ids(tool: Tool, path: str) -> Iterator[RequiredId]:
 
 
 def _argument_ids(tool: Tool, required: list[str], own_nouns: list[str]) -> Iterator[RequiredId]:
-    """Yield the required arguments that are named or described as ids. A bare `ids` takes the tool's own noun."""
+    """Yield the required arguments that are named or described as ids. A bare `ids` gets its type from `own_nouns`."""
     for name, schema in tool.input.get("properties", {}).items():
         if name in required or name in ("ids", "uris"):
             *nouns, last = words(name) or [""]

@@ -106,7 +106,7 @@ class _DependencyGraph:
 
 
 def _produced_ids(profile: Profile) -> Iterator[tuple[str, float]]:
-    """Yield each noun whose ids a tool returns, with a confidence. The strongest evidence comes first."""
+    """Yield each resource type whose ids a tool returns, with a confidence. The strongest evidence comes first."""
     if profile.nouns and not profile.single_item:
         yield noun_stem(profile.nouns[-1]), _IS_SUBJECT
     if profile.personal and profile.nouns[-1] in SELF:
@@ -120,7 +120,7 @@ def _produced_ids(profile: Profile) -> Iterator[tuple[str, float]]:
 
 
 class _ResultExpander:
-    """The results of one query, extended with the producers and consumers of the top matches."""
+    """Extends a query's results with the tools that return the ids the top matches need, or that take their ids."""
 
     def __init__(
         self,
@@ -170,7 +170,7 @@ class _ResultExpander:
             self._add_best(self._graph.producers(required_id), 3, _PRODUCER_WEIGHT * score)
 
     def _add_best(self, producers: Scores, count: int, score: float) -> None:
-        """Add the `count` most relevant producers: the best at `score`, and the others lower."""
+        """Add to the results the `count` most relevant tools that return a needed id: the best at `score`."""
         relevance = {each: weight * self._relevance(each) for each, weight in producers.items() if self._visible(each)}
         best = nlargest(count, relevance, key=relevance.__getitem__)
         for rank, position in enumerate(best):

@@ -129,7 +129,7 @@ class Subscriptions:
         await self._broadcaster.send(topic)
 
     def close(self) -> None:
-        """End every stream with its result."""
+        """End every `subscriptions/listen` stream, which then sends its JSON-RPC result."""
         self._open = False
         for listener in self._listeners:
             listener.wake.set()

@@ -67,7 +67,7 @@ class Tools:
             return error_result("The arguments are nested too deeply.")
 
     def _route(self, name: str, arguments: JsonObject, request: RpcRequest) -> ToolResult | tuple[Tool, JsonObject]:
-        """Resolve a call to a tool and its arguments, or to the catalog's own result. Checks `Mcp-Param-*` headers."""
+        """Resolve a call to a tool and its arguments, or answer a search or describe call. Checks `Mcp-Param-*`."""
         routed = self._catalog.route(name, arguments, request.channel.caller)
         if isinstance(routed, ToolResult):
             return routed

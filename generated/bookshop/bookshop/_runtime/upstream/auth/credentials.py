@@ -130,16 +130,16 @@ class CallCredentials:
         self.advice = advice
 
     async def fields(self) -> AuthFields:
-        """Return the fields to send, obtaining OAuth tokens as needed."""
+        """Return the headers, query and cookies that authenticate the call, fetching OAuth tokens as needed."""
         return merge_fields([self.static, *[await each.fields() for each in self.token_sources]])
 
     def mask(self) -> AuthFields:
-        """Return the fields with their values masked, without obtaining a token."""
+        """Return the call's authentication headers, query parameters and cookies, masked, without fetching a token."""
         return merge_fields([self.static, *(auth_fields(_DEFAULT_SCHEME, "token") for _ in self.token_sources)]).mask()
 
 
 def _fixed_secrets(server: Server, api: Api) -> list[Secret]:
-    """Find the credentials among the values that a manifest fixes."""
+    """Find the credentials among the constant argument values that the manifest sets for an API's operations."""
     fixed = {pair for each in api_operations(server, api) for pair in each.fixed.items() if isinstance(pair[1], str)}
     return [secret for name, value in fixed for secret in secrets_in_fixed(name, value)]
 

@@ -116,7 +116,7 @@ def _operator_header(name: str, value: str) -> AuthFields:
 
 
 def merge_fields(fields: Iterable[AuthFields]) -> AuthFields:
-    """Combine several sets of fields. A later header replaces an earlier one of the same name."""
+    """Combine sets of authentication headers, query and cookies. A later header replaces one of the same name."""
     total = AuthFields()
     for each in fields:
         cookie = "; ".join(filter(None, (total.cookie, each.cookie)))
@@ -141,7 +141,7 @@ def secrets_in_path(path: str) -> list[Secret]:
 
 
 def secrets_in_fixed(name: str, value: str) -> list[Secret]:
-    """Find the credential in a value that a manifest fixes."""
+    """Find the credential, if any, in a constant value that the manifest sets for the argument `name`."""
     # A bare `key` is as often a project's or a setting's.
     if not has_secret_name(name) or (name.lower() == "key" and not _looks_random(value)):
         return []
