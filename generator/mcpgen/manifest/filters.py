@@ -44,7 +44,7 @@ class ServerFilter:
         self._tools = {tool.name: tool for tool in (*server.internal, *server.tools)}
 
     def apply(self, manifest: Manifest, operations: Iterable[RawOperation], findings: Findings) -> Server:
-        """Return the server without what the filters exclude. `operations` have passed the manifest's own filters."""
+        """Remove what `--include` and `--exclude` filter out. `operations` are those that the manifest selects."""
         server = self._server
         needed: set[str] = set()
 

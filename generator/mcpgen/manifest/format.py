@@ -38,7 +38,7 @@ Style: TypeAlias = Literal["simple", "label", "matrix", "form", "spaceDelimited"
 
 
 class Syntax(NamedTuple):
-    """A parser for manifest strings of one syntax. It raises ValueError with a description of what it expected."""
+    """A parser for strings such as the duration `30s`. It raises ValueError with what it expected."""
 
     parse: Callable[[str], object]
 

@@ -67,7 +67,7 @@ def missing_capability(question: JsonObject, declared: JsonObject) -> JsonObject
 
 
 def is_answer(question: JsonObject, response: Json) -> bool:
-    """Tell whether a response is well-formed for its request. Declining or cancelling counts."""
+    """Tell whether `response` is a well-formed answer to `question`, as a decline or a cancel also is."""
     if not isinstance(response, dict):
         return False
     if question["method"] != ELICIT or response.get("action") in ("decline", "cancel"):
