@@ -366,6 +366,21 @@ def test_a_handler_gets_every_page_once(upstream, run, function, max_pages):
     assert (result["structuredContent"]["rows"], len(upstream.requests)) == (list(range(1, 26)), 25)
 
 
+@pytest.mark.parametrize("past_the_end", [Answer({"rows": []}), Answer({}, 404)], ids=["empty", "404"])
+def test_a_short_page_does_not_end_a_list_that_has_no_total(upstream, start, past_the_end):
+    pages = {"1": [1, 2, 3], "2": [4], "3": [5, 6]}
+
+    def answer(seen):
+        rows = pages.get(dict(parse_qsl(urlsplit(seen.target).query))["page"])
+        return Answer({"rows": rows}) if rows else past_the_end
+
+    upstream.answer = answer
+    paginate = Paginate(kind="page", argument="page", items="rows", max_pages=10)
+    result = start(server(tool({"page": INT}, paginate=paginate))).call("things", {"page": 1})
+    assert result["structuredContent"] == {"rows": [1, 2, 3, 4, 5, 6]}
+    assert LAST in notes(result)
+
+
 @pytest.mark.parametrize(
     ("then", "cause"),
     [
