@@ -16,7 +16,7 @@ import pytest
 from msgspec.structs import replace
 
 from mcpgen.runtime import offload
-from mcpgen.runtime.declarations import Field, JsonBody, XmlBody
+from mcpgen.runtime.declarations import Confirm, Field, JsonBody, XmlBody
 from mcpgen.runtime.errors import ToolError
 from mcpgen.runtime.offload import WorkerError, compute, leave_loop
 from mcpgen.runtime.server.service import Service
@@ -161,6 +161,13 @@ def test_a_large_xml_body_is_built_in_a_worker(start, upstream, offloaded):
     client.call("addPet", {"v": list(range(9000))})
     assert upstream.requests[0].body.decode() == f"<a>{''.join(f'<v>{n}</v>' for n in range(9000))}</a>"
     assert offloaded == ["parse", "_build_request"]
+
+
+def test_a_long_confirmation_is_escaped_in_a_worker(start, upstream, offloaded):
+    tool = replace(ADD_PET, input=arguments(v={}), body=JsonBody(fields=(Field("v"),)), confirm=Confirm())
+    (question,) = start(with_tools(tool)).call("addPet", {"v": ["\u202e"] * 20_000})["inputRequests"].values()
+    assert question["params"]["message"].count("\\u202e") == 20_000
+    assert "confirmation" in offloaded
 
 
 def test_a_costly_selection_or_pick_runs_in_a_worker(start, upstream, offloaded):

@@ -149,7 +149,7 @@ def _candidates(secrets: Secrets, data: bytes) -> Secrets:
 
 
 def _find(secrets: Secrets, data: bytes, strict: bool) -> Iterator[tuple[int, int]]:
-    """Yield the span in `data` of each secret that any layer of decoding reveals."""
+    """Yield the span in `data` of each secret, also where JSON, URL or HTML escapes hide it."""
     if not (patterns := [pattern for each in secrets if (pattern := each.pattern(strict))]):
         return
     if sum(map(data.count, b"\\%&")) > _MAX_ESCAPES_ON_LOOP:

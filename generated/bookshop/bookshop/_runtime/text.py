@@ -26,7 +26,7 @@ INVISIBLE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060-\u2069\ufeff\
 
 Zero-width joiners and direction marks are left out, because emoji and several scripts need them.
 """
-_INVISIBLE = re.compile(rf"(?!\r\n)[{INVISIBLE}]")
+_INVISIBLE = re.compile(rf"[{INVISIBLE}](?<!\r(?=\n))")
 
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)\.\s|\n\s*\n")
 _LINK = re.compile(r"\[([^\[\]]+)\]\([^()\s]+\)")

@@ -7,6 +7,7 @@ import jsonschema_rs
 
 from ..declarations import Json, JsonObject, Schema
 from ..json_codec import decode_rounded, encode
+from ..offload import leave_loop
 from ..text import escape_invisible
 
 ELICIT = "elicitation/create"
@@ -14,6 +15,7 @@ ELICIT = "elicitation/create"
 Field: TypeAlias = type[str | int | float | bool] | list[str] | Schema
 """A type, a list of choices, or a JSON Schema."""
 
+_MAX_ESCAPED_ON_LOOP = 50_000
 _FIELD_TYPES: dict[type, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
@@ -38,6 +40,8 @@ def _schema(field: Field) -> Schema:
 
 def confirmation(message: str) -> JsonObject:
     """Build a form that asks the user to approve an action."""
+    if len(message) > _MAX_ESCAPED_ON_LOOP:
+        leave_loop()
     return form(escape_invisible(message.replace("\r\n", "\n")), {"confirm": {"type": "boolean", "title": "Go ahead"}})
 
 

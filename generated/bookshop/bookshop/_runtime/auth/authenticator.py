@@ -219,7 +219,7 @@ class TrustedProxies:
         self._classify = lru_cache(4096)(self._classify_uncached)
 
     def client_address(self, peer: str | None, forwarded_for: bytes | None) -> str:
-        """Return the nearest hop that is no trusted proxy, as the client could have forged any before it.
+        """Return the nearest hop that is not a trusted proxy, as the client could have forged any before it.
 
         `peer` is None on a Unix socket, which only a proxy on this machine reaches.
         """

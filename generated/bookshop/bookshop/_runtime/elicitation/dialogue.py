@@ -17,6 +17,7 @@ from ..declarations import Json, JsonObject
 from ..errors import FORBIDDEN, MISSING_CAPABILITY, UNAVAILABLE, RpcError, ToolError
 from ..json_codec import decode_for_handler, encode
 from ..masking import mask_value, request_secrets
+from ..offload import compute
 from ..store.vault import compute_digest, digest
 from ..upstream.messages import UpstreamRequest
 from . import branches, questions
@@ -111,7 +112,7 @@ class Dialogue:
         self, message: str, subject: Json = None, seconds: float = ANSWER_SECONDS, tool: str = ""
     ) -> bool:
         """Ask for a confirmation and return whether the user agreed. Raises InputRequired until they answer."""
-        question = questions.confirmation(message)
+        question = await compute(questions.confirmation, message)
         requests = {await _question_key("confirm", [message, subject]): question}
         (response,) = await self._get_answers(f"confirm {tool}", requests, seconds, _CONFIRM_ADVICE)
         return questions.is_confirmed(response)

@@ -196,9 +196,9 @@ class Executor:
     async def read_all(
         self, operation: Operation, page: Page, caller: Caller, selection: "Selection | None" = None
     ) -> Payload | None:
-        """Fetch and merge all pages and apply the JMESPath filters, with no masking or truncation, for server-side use.
+        """Fetch and merge all pages and apply the JMESPath filters, unmasked and uncut, for a handler or a resource.
 
-        A later page that fails raises like the first, since a value has no place to say that it is incomplete.
+        Raises ToolError if any page fails, so that a partial list never passes for the whole.
         """
         try:
             pages = await self.pager.merge_all_pages(operation, caller, page)

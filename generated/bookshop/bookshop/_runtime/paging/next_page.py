@@ -378,7 +378,8 @@ class ListPage:
         if not count or envelope.ambiguous:
             return None if count else False
         if total is None or total < (index + 1) * count:
-            return self._by_size(self._position.size)
+            # Without a total, a page shorter than the one before proves nothing: the API may filter after it pages.
+            return self._by_size(0 if total is None else self._position.size)
         if index == 0 or self._position.items is not None:
             # An echoed size that the previous page confirms also holds for a page that the API has filtered.
             full = size if size and size == self._position.size else count

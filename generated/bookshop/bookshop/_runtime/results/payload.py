@@ -50,7 +50,7 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
 class Document:
-    """A body of valid JSON on one line, kept encoded."""
+    """A body of valid JSON on one line, kept as unparsed bytes."""
 
     __slots__ = ("_members", "_text", "data")
 

@@ -69,7 +69,7 @@ class TaskRun:
         self._stopped = asyncio.get_running_loop().create_future()
 
     def stop(self) -> None:
-        """Make `run_round` cancel the tool and return."""
+        """Cancel the running tool call."""
         if not self._stopped.done():
             self._stopped.set_result(None)
 
