@@ -57,7 +57,7 @@ class WorkerError(ToolError):
 
 
 async def compute(function: Callable[[*Args], T], *args: *Args) -> T:
-    """Call a pure function on the event loop, or in a worker process if it calls `leave_loop`.
+    """Call a pure function on the event loop, and start it again in a worker process if it calls `leave_loop`.
 
     The function, its arguments, its result and its exceptions must be picklable.
     """

@@ -290,7 +290,7 @@ class _Planner:
 
 
 def _stub_handlers(handlers: File | None) -> set[str]:
-    """Return the names of the Python handlers that are still generated stubs, raising NotImplementedError."""
+    """Return the names of the Python handlers that are still generated stubs that raise NotImplementedError."""
     names = set()
     with suppress(SyntaxError, ValueError):
         for node in ast.parse(handlers.data if handlers else "").body:

@@ -217,7 +217,7 @@ class _Shortener:
         return None if size is None else size - before
 
     def _outlines(self, schema: Schema, minimal: bool) -> Iterator[Schema]:
-        """Yield shortened versions of an argument's schema, smallest first. `minimal` starts with no constraints."""
+        """Yield shortened versions of an argument's schema, smallest first. With `minimal`, the first is bare."""
         if _has_mirror(schema) or (_is_flat(schema) and not minimal):
             yield schema
             return

@@ -118,7 +118,7 @@ class Replay:
         return step
 
     def check_end(self, state: str) -> None:
-        """Raise ReplayMismatch if the handler returned without reaching a write that it made in an earlier run."""
+        """Raise ReplayMismatch if the handler returned before a state-changing call that an earlier run made."""
         self.tree.root.end()
         for index, step in self._pending.items():
             if (

@@ -170,7 +170,7 @@ class _ResultExpander:
             self._add_best(self._graph.producers(required_id), 3, _PRODUCER_WEIGHT * score)
 
     def _add_best(self, producers: Scores, count: int, score: float) -> None:
-        """Add to the results the `count` most relevant tools that return a needed id: the best at `score`."""
+        """Add the `count` best tools that return an id which another result requires, scored from `score` down."""
         relevance = {each: weight * self._relevance(each) for each, weight in producers.items() if self._visible(each)}
         best = nlargest(count, relevance, key=relevance.__getitem__)
         for rank, position in enumerate(best):
