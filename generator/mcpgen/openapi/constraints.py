@@ -17,7 +17,7 @@ import regress
 from ..diagnostics import Findings
 from ..loader.node import Node
 from ..runtime.declarations import Json, Schema
-from ..runtime.schemas.walk import children
+from ..runtime.schemas.walk import SCHEMA_LIST_KEYWORDS, children
 from ..runtime.text import normalize_name
 from .merging import BOUNDS, CONDITIONS, MergedSchema, SchemaMerger
 from .prose import join_paragraphs, plain_text
@@ -52,7 +52,6 @@ _VALUE_KEYWORDS = LIMITS | {
 _SCHEMA_KEYWORDS = frozenset(
     {"not", "if", "then", "else", "contains", "propertyNames", "items", "additionalProperties"}
 )
-_SCHEMA_LIST_KEYWORDS = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
 _SCHEMA_MAP_KEYWORDS = frozenset({"properties", "dependentSchemas"})
 _ANNOTATIONS = frozenset({"title", "description", "$comment", "default", "example", "examples", "deprecated"})
 
@@ -339,7 +338,7 @@ class _ConditionCopier:
     def _value(self, keyword: str, node: Node) -> Json:
         if keyword in _SCHEMA_KEYWORDS:
             return self._schema(node)
-        if keyword in _SCHEMA_LIST_KEYWORDS:
+        if keyword in SCHEMA_LIST_KEYWORDS:
             return [self._schema(each) for each in node.elements()]
         if keyword in _SCHEMA_MAP_KEYWORDS and isinstance(node.value, dict):
             return {name: self._schema(each) for name, each in node.items()}

@@ -1,7 +1,6 @@
 """Fetches the pages of a call, merges them, and tells the caller how to get the next."""
 
 import re
-from collections import OrderedDict
 from collections.abc import Collection
 from functools import lru_cache
 
@@ -12,6 +11,7 @@ from ..caller import Caller
 from ..declarations import Json, JsonObject, Operation
 from ..errors import ToolError
 from ..json_codec import decode, encode
+from ..lru import LruCache
 from ..offload import compute, leave_loop
 from ..results.formatting import apply_pick
 from ..results.payload import LARGE_TO_SCAN, Document, Payload, members_of, size_of
@@ -67,7 +67,7 @@ class Pager:
         self._settings = settings
         self._paging_by_tool: dict[str, tuple[Operation, PageArguments]] = {}
         # A note with plain arguments cannot carry a position, which may be needed to recognize the last page.
-        self._positions: OrderedDict[str, Position] = OrderedDict()
+        self._positions = LruCache[str, Position](_MAX_POSITIONS)
 
     async def resume(self, operation: Operation, caller: Caller, arguments: JsonObject, token: Json) -> Page:
         """Fetch the page that a next-page token, from the caller's `mcp_page` argument, identifies."""
@@ -256,9 +256,7 @@ class Pager:
         changes = fetched.changes
         plain = next_page.query is None and not next_page.position.probe and not isinstance(first, _TokenPage)
         if plain and first.arguments.keys() <= next_page.arguments.keys():
-            self._positions[await _position_key(operation, caller, next_page.arguments)] = next_page.position
-            if len(self._positions) > _MAX_POSITIONS:
-                self._positions.popitem(last=False)
+            self._positions.put(await _position_key(operation, caller, next_page.arguments), next_page.position)
         else:
             try:
                 changes = {PAGE: await self._seal_token(operation, caller, first, next_page, changes)}

@@ -13,6 +13,7 @@ from ..declarations import Json, JsonObject
 from ..errors import ToolError
 from ..json_codec import decode, encode
 from ..offload import leave_loop
+from ..text import to_text
 from .payload import LARGE_TO_PARSE
 from .selection import SELECT
 
@@ -130,7 +131,7 @@ class _Functions(Functions):
 
     @signature({"types": []})
     def _func_to_string(self, value: Json) -> str:
-        return value if isinstance(value, str) else encode(value).decode()
+        return to_text(value)
 
 
 class _Interpreter(TreeInterpreter):

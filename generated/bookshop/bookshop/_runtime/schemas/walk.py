@@ -27,9 +27,9 @@ _SCHEMA_KEYWORDS = frozenset(
         "unevaluatedProperties",
     }
 )
-_ARRAY_KEYWORDS = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
+SCHEMA_LIST_KEYWORDS = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
 _MAP_KEYWORDS = frozenset({"$defs", "dependentSchemas", "patternProperties", "properties"})
-_SUBSCHEMA_KEYWORDS = _SCHEMA_KEYWORDS | _ARRAY_KEYWORDS | _MAP_KEYWORDS
+_SUBSCHEMA_KEYWORDS = _SCHEMA_KEYWORDS | SCHEMA_LIST_KEYWORDS | _MAP_KEYWORDS
 
 
 class MirroredArgument(NamedTuple):
@@ -47,7 +47,7 @@ def children(schema: Schema) -> list[Schema]:
     for keyword, value in schema.items():
         if keyword in _MAP_KEYWORDS and isinstance(value, dict):
             inside += value.values()
-        elif keyword in _ARRAY_KEYWORDS and isinstance(value, list):
+        elif keyword in SCHEMA_LIST_KEYWORDS and isinstance(value, list):
             inside += value
         elif keyword in _SCHEMA_KEYWORDS:
             inside.append(value)
@@ -64,7 +64,7 @@ def with_children(schema: Schema, transform: Callable[[Schema], Json]) -> Schema
     for keyword, value in schema.items():
         if keyword in _MAP_KEYWORDS and isinstance(value, dict):
             copy[keyword] = {name: apply(each) for name, each in value.items()}
-        elif keyword in _ARRAY_KEYWORDS and isinstance(value, list):
+        elif keyword in SCHEMA_LIST_KEYWORDS and isinstance(value, list):
             copy[keyword] = [apply(each) for each in value]
         elif keyword in _SCHEMA_KEYWORDS:
             copy[keyword] = apply(value)

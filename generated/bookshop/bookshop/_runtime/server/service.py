@@ -27,7 +27,7 @@ from ..errors import (
 )
 from ..execution.executor import Executor
 from ..observability.tracing import open_telemetry, run_traced
-from ..offload import compute, is_heavy
+from ..offload import HEAVY_VALUES, compute
 from ..protocol import jsonrpc
 from ..protocol.methods.completion import complete
 from ..protocol.methods.discovery import Discovery, server_info
@@ -115,10 +115,10 @@ class Service:
         """Handle one message, and return its response. None for a notification or a client's response."""
         id, modern = None, True
         try:
-            depth = self.settings.max_depth
-            message, over_limit = (
-                await self._parse_large(data, channel) if is_heavy(data) else jsonrpc.parse(data, depth)
-            )
+            if len(data) > HEAVY_VALUES:
+                message, over_limit = await self._parse_large(data, channel)
+            else:
+                message, over_limit = jsonrpc.parse(data, self.settings.max_depth)
             id = jsonrpc.as_id(message.get("id"))
             if over_limit:
                 raise over_limit
@@ -206,7 +206,7 @@ class Service:
         return modern, both | {"initialize": self._discovery.initialize, "ping": self._discovery.ping}
 
     async def _parse_large(self, data: bytes, channel: Channel) -> tuple[JsonObject, RpcError | None]:
-        """Parse a message in a worker process, and apply a cancellation that came meanwhile."""
+        """Parse a message, in a worker process if it is heavy, and apply a cancellation that came meanwhile."""
         cancelled = self._parsing[task := asyncio.current_task()] = set()
         try:
             message, over_limit = await compute(jsonrpc.parse, data, self.settings.max_depth)
